@@ -1,17 +1,19 @@
-"""Measure relive beside its peers and print one table. `make bench` installs the peers first."""
+"""Measure relive beside its peers, a table for each topic. `make bench` installs the peers."""
 
 import argparse
 import importlib
 import inspect
+import os
 import sys
 import time
 import traceback
+from pathlib import Path
 
-from benchmarks.harness import in_fresh_process, run_topic
+from benchmarks.harness import DATA_VARIABLE, in_fresh_process, run_topic
 from benchmarks.report import setting, table
 
 # Each is a module whose docstring is its method, and whose `run(quick)` yields results.
-TOPICS = (
+BUFFER_TOPICS = (
     "sample",
     "add",
     "memory",
@@ -22,7 +24,11 @@ TOPICS = (
     "snapshots",
     "sharing",
 )
-PACKAGES = "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl ale-py"
+TOPICS = (*BUFFER_TOPICS, "store", "scaling", "postgres", "files", "viewer", "cluster")
+PACKAGES = (
+    "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl ale-py "
+    "sqlalchemy psycopg pandas ray"
+)
 METHOD = """\
 Each topic runs in its own process. Calls are timed through each library's public API, with its
 inputs prepared beforehand in the form it takes. The libraries take turns of at least 20 ms, in a
@@ -39,29 +45,35 @@ def method(topics: list[str]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", metavar="topic", help=f"any of: {', '.join(TOPICS)}")
+    parser.add_argument("--all", action="store_true", help="every topic, not only the buffers'")
+    parser.add_argument("--data", type=Path, help="keep large inputs here for the next run")
     parser.add_argument("--quick", action="store_true", help="less data and fewer rounds")
     parser.add_argument("--method", action="store_true", help="say what is run, and run nothing")
     options = parser.parse_args()
-    topics = options.topics or list(TOPICS)
+    topics = options.topics or list(TOPICS if options.all else BUFFER_TOPICS)
     if unknown := [topic for topic in topics if topic not in TOPICS]:
         parser.error(f"there is no topic {unknown[0]!r}; choose from {', '.join(TOPICS)}")
     if options.method:
         print(method(topics))
         return 0
 
+    if options.data:
+        os.environ[DATA_VARIABLE] = str(options.data.resolve())
+    print(setting(PACKAGES.split()), flush=True)
     results, failed = [], []
     for topic in topics:
         start = time.perf_counter()
         print(f"Measuring {topic} ...", file=sys.stderr, flush=True)
         try:
-            results += in_fresh_process(run_topic, topic, options.quick)
+            found = in_fresh_process(run_topic, topic, options.quick)
         except Exception:
             traceback.print_exc()
             failed.append(topic)
-        print(f"  {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            continue
+        results += found
+        print(f"\n{topic}, in {time.perf_counter() - start:.0f} s\n\n{table(found)}\n", flush=True)
 
     verdicts = [result.met() for result in results if result.target]
-    print(f"\n{setting(PACKAGES.split())}\n\n{table(results)}\n")
     print(f"{sum(verdicts)} of {len(verdicts)} targets met. A ratio above 1 favours relive.")
     if options.quick:
         print("This was a quick run on less data: the targets are set for the full one.")

@@ -4,14 +4,19 @@ import ctypes
 import gc
 import importlib
 import multiprocessing
+import os
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 SECONDS_PER_TURN = 0.02
+DATA_VARIABLE = "RELIVE_BENCHMARK_DATA"
 
 
 def interleave(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[Any]]:
@@ -77,6 +82,15 @@ def resident_growth(build: Callable[[int], object], warm_up: int, steps: int) ->
     growth = resident_bytes() - before
     del built
     return growth
+
+
+@contextmanager
+def data_folder(name: str) -> Iterator[Path]:
+    """A folder for inputs that are slow to build. It outlives the run only under `--data`."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(os.environ.get(DATA_VARIABLE, temporary), name)
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
