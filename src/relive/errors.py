@@ -51,3 +51,7 @@ class MissingExtra(ReliveError, ImportError):
 
 class CutWarning(UserWarning):
     """Most steps do not continue from the step before, which usually means mixed streams."""
+
+
+class DataWarning(UserWarning):
+    """Part of a file was left out, or had to be interpreted."""

@@ -4,9 +4,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 
-
-class DataWarning(UserWarning):
-    """Part of the data was left out, or had to be interpreted."""
+from relive.errors import DataWarning
 
 
 @dataclass
