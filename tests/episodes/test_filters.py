@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive import EpisodeStore, F, FilterError
-from relive.episodes import filters, keys
+from relive.episodes.encoding import keys
+from relive.episodes.filters import expressions
 
 NUMBERS = [0, 1, -1, 2, 1.0, 0.5, -0.0, 2**53, 2**53 + 1, 2**70 + 1, -(2**70), 1e300, math.inf]
 TEXTS = ["", "a", "A", "ab", "1", "a\0", "\0", "%", "é", "🙂", "x" * 200 + "a", "x" * 200 + "b"]
@@ -253,10 +254,10 @@ def test_a_misused_filter_raises_at_once(build):
 def test_filters_at_the_limits_run(store):
     store.add(task="t", steps=[{"n": "b"}], level=1)
     deep = F.steps.n > "a"
-    for depth in range(filters.MAX_DEPTH):
+    for depth in range(expressions.MAX_DEPTH):
         deep = (F.steps.n >= "b") & deep if depth % 2 else (F.level == 0) | deep
-    wide = functools.reduce(operator.or_, (F.level == n for n in range(filters.MAX_TESTS)))
-    many = F.task.isin([*map(str, range(filters.MAX_VALUES - 1)), "t"])
+    wide = functools.reduce(operator.or_, (F.level == n for n in range(expressions.MAX_TESTS)))
+    many = F.task.isin([*map(str, range(expressions.MAX_VALUES - 1)), "t"])
     for where in (deep, wide, many):
         assert (store.count(where), len(store.sample_groups(1, where=where))) == (1, 1)
     with pytest.raises(FilterError, match="nested"):

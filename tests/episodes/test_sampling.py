@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from relive import ArgumentError, Episode, EpisodeStore, F, Group
-from relive.episodes import grouping, lottery
+from relive.episodes.draws import grouping, lottery
 
 
 def assert_drawn_in_proportion(drawn, weights):

@@ -20,7 +20,7 @@ from relive import (
     ReadOnlyError,
     StorageError,
 )
-from relive.episodes import values
+from relive.episodes.encoding import values
 
 AWKWARD = [
     "",

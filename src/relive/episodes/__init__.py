@@ -1,7 +1,7 @@
 """Agent episodes (text, tool calls, tokens), kept in SQLite or PostgreSQL."""
 
 from relive.episodes.episode import Episode, Group
-from relive.episodes.filters import F
+from relive.episodes.filters.expressions import F
 from relive.episodes.rules import Best, Newest, Reservoir
 from relive.episodes.store import EpisodeStore
 from relive.episodes.tokens import collate

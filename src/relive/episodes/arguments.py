@@ -4,7 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from relive.episodes.records import MAX_INTEGER
+from relive.episodes.encoding.records import MAX_INTEGER
 from relive.errors import ArgumentError
 
 

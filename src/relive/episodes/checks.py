@@ -7,12 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes import keys, ranking, reading
-from relive.episodes.database import Transaction
-from relive.episodes.records import body_of, header_of, summed
-from relive.episodes.rules import Best, settings_from
-from relive.episodes.sql import Statement, among, constant, limited, param
-from relive.episodes.tables import (
+from relive.episodes.database.sql import Statement, among, constant, limited, param
+from relive.episodes.database.tables import (
     TAG,
     chunks,
     cohorts,
@@ -23,6 +19,12 @@ from relive.episodes.tables import (
     steps,
     strata,
 )
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import body_of, header_of, summed
+from relive.episodes.reads import fetching
+from relive.episodes.rules import Best, settings_from
+from relive.episodes.writes import ranking
 from relive.errors import FormatError
 
 MAX_PROBLEMS = 100
@@ -109,14 +111,14 @@ def _problems(tx: Transaction) -> Iterator[str]:
         rule = settings.keep
         ranked = ranking.standings(tx, rule, seqs) if isinstance(rule, Best) else []
         standings = {seq: [tuple(rest)] for seq, *rest in ranked}
-        for row, packed in zip(page, reading.fetch(tx, seqs), strict=True):
+        for row, packed in zip(page, fetching.fetch(tx, seqs), strict=True):
             stored = {table: parts.get((table, row[0]), Counter()) for table in _PARTS}
             for fault in _episode_faults(packed, row, stored, standings.get(row[0], [])):
                 yield f"Episode {packed.id!r}: {fault}."
 
 
 def _episode_faults(
-    packed: reading.Packed, row: Any, stored: dict[Any, Counter[Any]], standing: list[Any]
+    packed: fetching.Packed, row: Any, stored: dict[Any, Counter[Any]], standing: list[Any]
 ) -> Iterator[str]:
     _, length, reward_given, cohort = row
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.episodes.values import same
+from relive.episodes.encoding.values import same
 from relive.errors import ArgumentError
 
 Label = str | int

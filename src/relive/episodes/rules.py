@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from relive.episodes.arguments import whole
-from relive.episodes.names import source_of
+from relive.episodes.filters.names import source_of
 from relive.errors import ArgumentError, FormatError
 
 

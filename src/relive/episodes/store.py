@@ -8,29 +8,22 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes import (
-    checks,
-    grouping,
-    reading,
-    records,
-    retention,
-    rows,
-    rules,
-    sampling,
-    schema,
-    statistics,
-    writing,
-)
+from relive.episodes import checks, rules
 from relive.episodes.arguments import check_weighting, page, whole
-from relive.episodes.backends import backend_for
-from relive.episodes.database import Database, Transaction
+from relive.episodes.database import schema
+from relive.episodes.database.backends import backend_for
+from relive.episodes.database.transactions import Database, Transaction
+from relive.episodes.draws import grouping, sampling
+from relive.episodes.draws.weights import Weight
+from relive.episodes.encoding import records
+from relive.episodes.encoding.spool import Spool
 from relive.episodes.episode import Episode, Group, Label
-from relive.episodes.names import LABELS, Names, holders
-from relive.episodes.ordering import in_order, parse_order
-from relive.episodes.parsing import Where, as_filter
-from relive.episodes.selection import Selection
-from relive.episodes.spool import Spool
-from relive.episodes.weights import Weight
+from relive.episodes.filters.names import LABELS, Names, holders
+from relive.episodes.filters.ordering import in_order, parse_order
+from relive.episodes.filters.parsing import Where, as_filter
+from relive.episodes.filters.selection import Selection
+from relive.episodes.reads import fetching, statistics
+from relive.episodes.writes import retention, rows, writer
 from relive.errors import ArgumentError, FormatError, ReadOnlyError
 
 Result = TypeVar("Result")
@@ -102,7 +95,7 @@ class EpisodeStore:
         there already is merged into that step. A new episode's task defaults to its id.
         """
         key = records.id_key(episode_id)
-        checked = writing.check_changes(records.check_fields({**fields, "steps": steps}))
+        checked = writer.check_changes(records.check_fields({**fields, "steps": steps}))
         new = checked.pop("steps")
         self._write(lambda tx: self._writer(tx).append(key, new, checked), _can_repeat(new))
         return episode_id
@@ -110,13 +103,13 @@ class EpisodeStore:
     def finish(self, episode_id: Label, **fields: Any) -> None:
         """Mark an episode finished, with any last steps, fields and tags. `IdError` if unknown."""
         key = records.id_key(episode_id)
-        checked = writing.check_changes(records.check_fields({**fields, "finished": True}))
+        checked = writer.check_changes(records.check_fields({**fields, "finished": True}))
         new = checked.pop("steps", [])
         self._write(lambda tx: self._writer(tx).finish(key, new, checked), _can_repeat(new))
 
     def update(self, id: Label, **changes: Any) -> None:
         """Change fields and tags, or replace `steps`. `IdError` if the id is unknown."""
-        key, checked = records.id_key(id), writing.check_changes(records.check_fields(changes))
+        key, checked = records.id_key(id), writer.check_changes(records.check_fields(changes))
         self._write(lambda tx: self._writer(tx).update(key, checked))
 
     def remove(self, where: Where) -> int:
@@ -140,7 +133,7 @@ class EpisodeStore:
     def get(self, id: Label) -> Episode | None:
         """The episode with this id, or None."""
         key = records.id_key(id)
-        found = self._database.read(lambda tx: reading.fetch(tx, reading.find(tx, key)))
+        found = self._database.read(lambda tx: fetching.fetch(tx, fetching.find(tx, key)))
         return found[0].unpack() if found else None
 
     def query(
@@ -154,12 +147,12 @@ class EpisodeStore:
         """A page of matching episodes. `order_by` is a name or several; `-name` descends."""
         bounds = page(limit, offset)
 
-        def work(selection: Selection) -> list[reading.Packed]:
+        def work(selection: Selection) -> list[fetching.Packed]:
             order = parse_order(selection, order_by)
             found = in_order(selection.for_listing(), order, ("seq",), *bounds)
-            return reading.fetch(selection.tx, [seq for (seq,) in found])
+            return fetching.fetch(selection.tx, [seq for (seq,) in found])
 
-        return reading.unpacked(self._read(where, work))
+        return fetching.unpacked(self._read(where, work))
 
     def iterate(self, where: Where = None) -> Iterator[Episode]:
         """The matching episodes in order of arrival, a few in memory at a time.
@@ -170,7 +163,7 @@ class EpisodeStore:
         last = self._read(where, lambda selection: selection.tx.state.last_seq)
 
         def pages(first: int) -> Iterator[Episode]:
-            fetch = partial(reading.fetch_between, last=last, limit=_PAGE)
+            fetch = partial(fetching.fetch_between, last=last, limit=_PAGE)
             while found := self._read(where, partial(fetch, first=first)):
                 first = found[-1].seq + 1
                 yield from (packed.unpack() for packed in found)
@@ -179,19 +172,19 @@ class EpisodeStore:
 
     def count(self, where: Where = None) -> int:
         """The number of matching episodes, finished or not."""
-        return self._read(where, reading.count)
+        return self._read(where, fetching.count)
 
     def steps(
         self, where: Where = None, *, limit: int | None = None, offset: int = 0
     ) -> list[tuple[Label, dict[str, Any]]]:
         """A page of `(episode_id, step)`, episode by episode in order of arrival."""
         bounds = page(limit, offset)
-        found = self._read(where, lambda selection: reading.fetch_steps(selection, *bounds))
+        found = self._read(where, lambda selection: fetching.fetch_steps(selection, *bounds))
         return [pair for packed, positions in found for pair in packed.steps_at(positions)]
 
     def count_steps(self, where: Where = None) -> int:
         """The number of matching steps."""
-        return self._read(where, reading.count_steps)
+        return self._read(where, fetching.count_steps)
 
     def groups(
         self,
@@ -204,11 +197,11 @@ class EpisodeStore:
         """A page of groups of finished episodes, the newest first. It does not count as a draw."""
         bounds = page(limit, offset)
 
-        def work(selection: Selection) -> list[list[reading.Packed]]:
+        def work(selection: Selection) -> list[list[fetching.Packed]]:
             found = grouping.list_groups(selection.for_listing(), bool(informative), *bounds)
-            return reading.fetch_groups(selection.tx, found)
+            return fetching.fetch_groups(selection.tx, found)
 
-        return [Group(reading.unpacked(found)) for found in self._read(where, work, finished=True)]
+        return [Group(fetching.unpacked(found)) for found in self._read(where, work, finished=True)]
 
     def count_groups(self, where: Where = None, *, informative: bool = False) -> int:
         """The number of groups that `groups` would give."""
@@ -334,8 +327,8 @@ class EpisodeStore:
             self._generator = np.random.default_rng([inherited, self._pid])
         return self._generator
 
-    def _writer(self, tx: Transaction) -> writing.Writer:
-        return writing.Writer(tx, self._names, self._rng)
+    def _writer(self, tx: Transaction) -> writer.Writer:
+        return writer.Writer(tx, self._names, self._rng)
 
     def _check_writable(self) -> None:
         if self._read_only:
@@ -356,7 +349,7 @@ class EpisodeStore:
     ) -> list[list[Episode]]:
         condition = as_filter(where)
 
-        def work(tx: Transaction) -> list[list[reading.Packed]]:
+        def work(tx: Transaction) -> list[list[fetching.Packed]]:
             selection = Selection(tx, self._names, condition, finished)
             if self._read_only and selection.mentions("uses", "last_used"):
                 raise ReadOnlyError(
@@ -365,11 +358,11 @@ class EpisodeStore:
                 )
             chosen = choose(selection)
             if not self._read_only:
-                writing.count_use(tx, [seq for members in chosen for seq in members])
-            return reading.fetch_groups(tx, chosen)
+                writer.count_use(tx, [seq for members in chosen for seq in members])
+            return fetching.fetch_groups(tx, chosen)
 
         run = self._database.read if self._read_only else self._database.write
-        return [reading.unpacked(members) for members in run(work)]
+        return [fetching.unpacked(members) for members in run(work)]
 
 
 def _can_repeat(steps: list[records.Step]) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from relive.episodes.encoding.values import model_fields
 from relive.episodes.episode import Episode
-from relive.episodes.values import model_fields
 from relive.errors import ArgumentError, FieldError
 
 

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes import codec, keys, ranking, reading, rows
-from relive.episodes.appending import StepLog
-from relive.episodes.database import Transaction
-from relive.episodes.names import Names
-from relive.episodes.records import Header, Record, Step, header_of, record_of, summed
-from relive.episodes.retention import Eviction, has_room
+from relive.episodes.database.sql import Statement, among, constant, param, statement
+from relive.episodes.database.tables import HEADER, Bytes, Real, chunks, episodes
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.records import Header, Record, Step, header_of, record_of, summed
+from relive.episodes.encoding.values import same
+from relive.episodes.filters.names import Names
+from relive.episodes.reads import fetching
 from relive.episodes.rules import Best, Newest, settings_from
-from relive.episodes.sql import Statement, among, constant, param, statement
-from relive.episodes.tables import HEADER, Bytes, Real, chunks, episodes
-from relive.episodes.values import same
+from relive.episodes.writes import ranking, rows
+from relive.episodes.writes.appending import StepLog
+from relive.episodes.writes.retention import Eviction, has_room
 from relive.errors import CapacityError, FieldError, IdError
 
 _DIGESTS = Statement(
@@ -88,7 +90,7 @@ class Writer:
                 digest, seq = stored[record.id]
                 if digest == record.columns["digest"]:
                     continue
-                episode = reading.fetch(self._tx, [seq])[0].unpack()
+                episode = fetching.fetch(self._tx, [seq])[0].unpack()
                 earlier = record_of(episode)
             else:
                 earlier = fresh.setdefault(record.id, record)
@@ -155,7 +157,7 @@ class Writer:
         if "reward" in fields:
             changes["reward_given"] = int(fields["reward"] is not None)
             if fields["reward"] is None:
-                changes["reward"] = summed(reading.fetch(tx, [seq])[0].arrivals())
+                changes["reward"] = summed(fetching.fetch(tx, [seq])[0].arrivals())
         if fields["tags"] or "task" in fields or "group" in fields:
             data = tx.value(_HEADER, seq=seq)
             header = _header(codec.unpack(data, 1)[0], fields)

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from relive.episodes.filters import MAX_DEPTH, MAX_TESTS, Filter, combine, compare, too_deep
+from relive.episodes.filters.expressions import (
+    MAX_DEPTH,
+    MAX_TESTS,
+    Filter,
+    combine,
+    compare,
+    too_deep,
+)
 from relive.errors import FilterError
 
 MAX_TEXT = 100_000

@@ -8,13 +8,23 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes import indexes, keys, weights
-from relive.episodes.backends import Row
-from relive.episodes.conditions import Junction, condition, value_of
-from relive.episodes.names import Source
-from relive.episodes.selection import Plan, Selection, in_span
-from relive.episodes.sql import Expression, Query, among, constant, param, statement, unindexed
-from relive.episodes.tables import episodes
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import (
+    Expression,
+    Query,
+    among,
+    constant,
+    param,
+    statement,
+    unindexed,
+)
+from relive.episodes.database.tables import episodes
+from relive.episodes.draws import weights
+from relive.episodes.encoding import keys
+from relive.episodes.filters import indexes
+from relive.episodes.filters.conditions import Junction, condition, value_of
+from relive.episodes.filters.names import Source
+from relive.episodes.filters.selection import Plan, Selection, in_span
 
 GROUP_COLUMNS = ("task", "size", "success_rate", "mean_reward", "reward_std", "version", "uses")
 _MEMBER_COLUMNS = {"success_rate": "success", "mean_reward": "reward", "reward_std": "reward"}

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes import keys, tables
-from relive.episodes.database import Transaction
-from relive.episodes.sql import Statement, among, param
-from relive.episodes.tables import STEP, TAG, Bytes, names
+from relive.episodes.database import tables
+from relive.episodes.database.sql import Statement, among, param
+from relive.episodes.database.tables import STEP, TAG, Bytes, names
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
 from relive.errors import ArgumentError, FilterError
 
 COLUMNS = (

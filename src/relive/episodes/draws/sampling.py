@@ -9,15 +9,17 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes import indexes, keys, weights
-from relive.episodes.backends import Row
-from relive.episodes.conditions import Test, value_of
-from relive.episodes.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
-from relive.episodes.names import COLUMNS, LABELS, Source, holders, holders_of
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.selection import Plan, Selection
-from relive.episodes.sql import Query, Statement, among, param, statement
-from relive.episodes.tables import Bytes, episodes, labels
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import Query, Statement, among, param, statement
+from relive.episodes.database.tables import Bytes, episodes, labels
+from relive.episodes.draws import weights
+from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters import indexes
+from relive.episodes.filters.conditions import Test, value_of
+from relive.episodes.filters.names import COLUMNS, LABELS, Source, holders, holders_of
+from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError
 
 _later = labels.alias()

@@ -5,14 +5,23 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes import codec, keys
-from relive.episodes.backends import Row
-from relive.episodes.database import Transaction
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import (
+    Query,
+    Statement,
+    among,
+    constant,
+    limited,
+    paged,
+    param,
+    statement,
+)
+from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes, steps
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.records import Step
 from relive.episodes.episode import Episode, Label
-from relive.episodes.records import Step
-from relive.episodes.selection import Plan, Selection
-from relive.episodes.sql import Query, Statement, among, constant, limited, paged, param, statement
-from relive.episodes.tables import HEADER, Bytes, chunks, episodes, steps
+from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import FormatError
 
 _SHOWN = (

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import msgspec
 
+from relive.episodes.encoding.records import Record, id_of, record_of
 from relive.episodes.episode import Label
-from relive.episodes.records import Record, id_of, record_of
 from relive.errors import FieldError, StorageError
 
 _BATCH_RECORDS = 1024

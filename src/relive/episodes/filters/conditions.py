@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes import keys
-from relive.episodes.database import Transaction
-from relive.episodes.filters import Combination, Comparison, Filter, Literal, Not
-from relive.episodes.names import Names, Source, held_long_text
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.sql import Expression, among, constant, param, position
-from relive.episodes.tables import Bytes, episodes, labels, steps
+from relive.episodes.database.sql import Expression, among, constant, param, position
+from relive.episodes.database.tables import Bytes, episodes, labels, steps
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters.expressions import Combination, Comparison, Filter, Literal, Not
+from relive.episodes.filters.names import Names, Source, held_long_text
 from relive.errors import FilterError
 
 FLAGS = ("success", "finished")

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes import keys
-from relive.episodes.backends import Row
-from relive.episodes.conditions import value_of
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.selection import Plan, Selection
-from relive.episodes.sql import Query, paged, statement
-from relive.episodes.tables import episodes
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import Query, paged, statement
+from relive.episodes.database.tables import episodes
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters.conditions import value_of
+from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError
 
 

@@ -2,13 +2,14 @@
 
 import sqlalchemy as sa
 
-from relive.episodes import codec, keys, tables
-from relive.episodes.backends import Row
-from relive.episodes.database import Transaction
-from relive.episodes.names import Names
-from relive.episodes.records import Step, check_size, step_id_key, summed
-from relive.episodes.sql import Statement, among, param
-from relive.episodes.tables import STEP, Bytes, chunks, steps
+from relive.episodes.database import tables
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import Statement, among, param
+from relive.episodes.database.tables import STEP, Bytes, chunks, steps
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.records import Step, check_size, step_id_key, summed
+from relive.episodes.filters.names import Names
 from relive.episodes.tokens import check_tokens
 
 # A chunk is joined to the one before it until that is this many times its size. Steps that repeat

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 import xxhash
 
-from relive.episodes import codec, keys
+from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.values import MAX_BYTES, MAX_STEPS, Cleaner, model_fields, too_large
 from relive.episodes.episode import FIELDS, Episode, Label, total_reward
 from relive.episodes.tokens import check_tokens
-from relive.episodes.values import MAX_BYTES, MAX_STEPS, Cleaner, model_fields, too_large
 from relive.errors import FieldError
 
 MAX_ID_BYTES = 1024

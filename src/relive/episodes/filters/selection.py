@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes import indexes, keys
-from relive.episodes.conditions import Binder, Junction, Shape, Test, condition
-from relive.episodes.database import Transaction
-from relive.episodes.filters import Filter
-from relive.episodes.names import Names, Source
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.sql import Expression, Statement, among, constant, param, unindexed
-from relive.episodes.tables import INDEXED, episodes
+from relive.episodes.database.sql import Expression, Statement, among, constant, param, unindexed
+from relive.episodes.database.tables import INDEXED, episodes
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters import indexes
+from relive.episodes.filters.conditions import Binder, Junction, Shape, Test, condition
+from relive.episodes.filters.expressions import Filter
+from relive.episodes.filters.names import Names, Source
 
 _WALKED = ("", "cohort", "version", "uses", "success")
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.episodes import indexes, keys
-from relive.episodes.database import Transaction
-from relive.episodes.lottery import Floats, log2
-from relive.episodes.names import Source
-from relive.episodes.tables import INDEXED
+from relive.episodes.database.tables import INDEXED
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.draws.lottery import Floats, log2
+from relive.episodes.encoding import keys
+from relive.episodes.filters import indexes
+from relive.episodes.filters.names import Source
 from relive.errors import ArgumentError
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes import keys
-from relive.episodes.backends import Row
-from relive.episodes.conditions import FLAGS, value_of
-from relive.episodes.names import Source
-from relive.episodes.selection import Plan, Selection
-from relive.episodes.sql import Expression, Query, Statement, constant, param, statement
-from relive.episodes.tables import Real, episodes
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import Expression, Query, Statement, constant, param, statement
+from relive.episodes.database.tables import Real, episodes
+from relive.episodes.encoding import keys
+from relive.episodes.filters.conditions import FLAGS, value_of
+from relive.episodes.filters.names import Source
+from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError, NotEnoughData
 
 func, column = sa.func, episodes.c

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from relive.episodes import tables
-from relive.episodes.backends import Backend, Row
-from relive.episodes.sql import Statement, param
+from relive.episodes.database import tables
+from relive.episodes.database.backends import Backend, Row
+from relive.episodes.database.sql import Statement, param
 from relive.errors import ArgumentError, FormatError, StorageError
 
 Result = TypeVar("Result")

@@ -8,14 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes import keys
-from relive.episodes.backends import Row
-from relive.episodes.conditions import value_of
-from relive.episodes.database import Transaction
-from relive.episodes.names import source_of
+from relive.episodes.database.backends import Row
+from relive.episodes.database.sql import Query, Statement, among, constant, param, statement
+from relive.episodes.database.tables import Bytes, episodes, ranks, strata
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.filters.conditions import value_of
+from relive.episodes.filters.names import source_of
 from relive.episodes.rules import Best
-from relive.episodes.sql import Query, Statement, among, constant, param, statement
-from relive.episodes.tables import Bytes, episodes, ranks, strata
 
 _this = strata.c.stratum == param("which", Bytes)
 _worst = (

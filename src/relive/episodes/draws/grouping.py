@@ -9,17 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes import cohorts, weights
-from relive.episodes.cohorts import GROUP_COLUMNS, Figures, members_where
-from relive.episodes.conditions import Junction
-from relive.episodes.episode import informative
-from relive.episodes.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
-from relive.episodes.names import Source
-from relive.episodes.ordering import Order, in_order, parse_order
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.sampling import EpisodeUrn, rewards_in_random_order
-from relive.episodes.selection import Plan, Selection
-from relive.episodes.sql import (
+from relive.episodes.database.sql import (
     Expression,
     Query,
     Statement,
@@ -29,8 +19,18 @@ from relive.episodes.sql import (
     param,
     statement,
 )
-from relive.episodes.tables import cohorts as cohort_table
-from relive.episodes.tables import episodes
+from relive.episodes.database.tables import cohorts as cohort_table
+from relive.episodes.database.tables import episodes
+from relive.episodes.draws import cohorts, weights
+from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures, members_where
+from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
+from relive.episodes.draws.sampling import EpisodeUrn, rewards_in_random_order
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.episode import informative
+from relive.episodes.filters.conditions import Junction
+from relive.episodes.filters.names import Source
+from relive.episodes.filters.ordering import Order, in_order, parse_order
+from relive.episodes.filters.selection import Plan, Selection
 
 COHORT = Source("column", "cohort")
 # Up to this many members are listed; more are drawn.

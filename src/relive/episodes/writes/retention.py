@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes import ranking, rows
-from relive.episodes.database import Transaction
-from relive.episodes.names import Names
+from relive.episodes.database.sql import Statement, constant, limited, param, unindexed
+from relive.episodes.database.tables import cohorts, episodes
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.draws.sampling import EpisodeUrn
+from relive.episodes.filters.names import Names
+from relive.episodes.filters.selection import Selection
 from relive.episodes.rules import Best, Newest, Settings, settings_from
-from relive.episodes.sampling import EpisodeUrn
-from relive.episodes.selection import Selection
-from relive.episodes.sql import Statement, constant, limited, param, unindexed
-from relive.episodes.tables import cohorts, episodes
+from relive.episodes.writes import ranking, rows
 
 _grouped = sa.select(cohorts.c.grouped).where(cohorts.c.id == episodes.c.cohort).scalar_subquery()
 _OLDEST = Statement(

@@ -6,13 +6,24 @@ from itertools import chain
 
 import sqlalchemy as sa
 
-from relive.episodes import keys, ranking, tables
-from relive.episodes.database import Transaction
-from relive.episodes.names import Names, count_holders
-from relive.episodes.records import Header, Record
+from relive.episodes.database import tables
+from relive.episodes.database.sql import Statement, among, constant, param
+from relive.episodes.database.tables import (
+    HEADER,
+    STEP,
+    TAG,
+    Bytes,
+    chunks,
+    cohorts,
+    episodes,
+    labels,
+)
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import Header, Record
+from relive.episodes.filters.names import Names, count_holders
 from relive.episodes.rules import Best, settings_from
-from relive.episodes.sql import Statement, among, constant, param
-from relive.episodes.tables import HEADER, STEP, TAG, Bytes, chunks, cohorts, episodes, labels
+from relive.episodes.writes import ranking
 
 _FIELD_ORDER = episodes.c.keys()[6:]
 _GROW_COHORT = Statement(

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from relive.episodes import tables
-from relive.episodes.database import Database, Transaction
-from relive.episodes.sql import Statement
+from relive.episodes.database import tables
+from relive.episodes.database.sql import Statement
+from relive.episodes.database.transactions import Database, Transaction
 from relive.errors import FormatError
 
 _FORMAT = Statement(sa.select(tables.state.c.format))

@@ -13,10 +13,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.episodes import indexes
-from relive.episodes.names import Source
-from relive.episodes.records import MAX_INTEGER
-from relive.episodes.selection import Selection
+from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters import indexes
+from relive.episodes.filters.names import Source
+from relive.episodes.filters.selection import Selection
 
 Item = TypeVar("Item", bound=Hashable)
 Floats = NDArray[np.float64]

@@ -6,11 +6,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes import keys
-from relive.episodes.conditions import Test, value_test
-from relive.episodes.database import Transaction
-from relive.episodes.names import Source
-from relive.episodes.sql import (
+from relive.episodes.database.sql import (
     Expression,
     Query,
     among,
@@ -20,7 +16,11 @@ from relive.episodes.sql import (
     spaced,
     statement,
 )
-from relive.episodes.tables import INDEXED, Bytes, episodes, labels
+from relive.episodes.database.tables import INDEXED, Bytes, episodes, labels
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.encoding import keys
+from relive.episodes.filters.conditions import Test, value_test
+from relive.episodes.filters.names import Source
 
 
 class Run(NamedTuple):

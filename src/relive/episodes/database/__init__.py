@@ -1,0 +1,1 @@
+"""The tables, and statements and transactions that work alike on SQLite and PostgreSQL."""

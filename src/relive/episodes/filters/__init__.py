@@ -1,0 +1,1 @@
+"""From `where` and `order_by` to SQL, and the choice of an index."""

@@ -1,0 +1,1 @@
+"""Calls that change nothing: look-ups, pages, counts and statistics."""

@@ -1,0 +1,1 @@
+"""Calls that change the store, and the eviction that commits with them."""
