@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import relive
 from relive.formats import read_with_report
-from relive.formats.steps import threads
+from relive.formats.tables import threads
 from tests.formats.support import lengths, read_steps, saved
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relive
-from relive.formats.steps import delimited
+from relive.formats.steps.csv import dialect, reading
 from tests.formats.support import CLEAN, HEADER, ROWS, read_steps, saved
 
 TEXT = "\n".join([HEADER, *ROWS]) + "\n"
@@ -45,8 +45,8 @@ FORMS = {
 @pytest.fixture(params=["one block", "a block for each line"], autouse=True)
 def _every_parser(request, monkeypatch):
     if request.param != "one block":
-        block = delimited._Reader._block
-        monkeypatch.setattr(delimited._Reader, "_block", lambda self, file, _: block(self, file, 1))
+        block = reading._Reader._block
+        monkeypatch.setattr(reading._Reader, "_block", lambda self, file, _: block(self, file, 1))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -161,9 +161,10 @@ def test_numbers_are_exact_whatever_comes_first(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_RECORD_BYTES", 100)
-    monkeypatch.setattr(delimited, "SAMPLE_SIZE", 10)
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 10)
+    monkeypatch.setattr(reading, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(dialect, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(reading, "SAMPLE_SIZE", 10)
+    monkeypatch.setattr(reading, "BLOCK_SIZE", 10)
     for before in (1, 200):
         with pytest.raises(relive.FormatError, match="longer than the limit"):
             relive.read(saved(tmp_path, "reward,note", *["1,a"] * before, "2," + "b" * 200))

@@ -12,8 +12,9 @@ import zstandard
 
 import relive
 from relive import EpisodeStore, ReplayBuffer
-from relive.formats import DataWarning, kind_of, progress, read_into, read_with_report, records
-from relive.formats.sources import Source
+from relive.formats import DataWarning, kind_of, read_into, read_with_report
+from relive.formats.files import progress, records
+from relive.formats.files.sources import Source
 from tests.formats.support import CLEAN, HEADER, ROWS, lengths, read_steps, saved, steps
 
 

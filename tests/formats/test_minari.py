@@ -11,7 +11,7 @@ from minari.data_collector import EpisodeBuffer
 
 import relive
 from relive.formats import read_with_report
-from relive.formats.steps import trees
+from relive.formats.tables import trees
 from tests.formats.support import lengths, listed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import relive
 from relive import Field, ReplayBuffer
-from relive.formats.steps import export
+from relive.formats.steps.csv.writing import _ROUNDED_TWICE
+from relive.formats.tables import export
 from tests.formats.support import lengths, read_steps
 from tests.steps.support import contents
 
@@ -29,7 +30,7 @@ def assert_reads_back_equal(buffer, path):
 def test_every_kind_of_field_reads_back_equal(name, tmp_path):
     rng = np.random.default_rng(0)
     frames = rng.integers(256, size=(7, 2, 3, 3), dtype=np.uint8)
-    odd = np.array([np.nan, np.inf, -0.0, 1e-45, 0.1, export._ROUNDED_TWICE], np.float32)
+    odd = np.array([np.nan, np.inf, -0.0, 1e-45, 0.1, _ROUNDED_TWICE], np.float32)
     buffer = ReplayBuffer(10, fields={"obs.image": Field(stack_axis=0, compress=True)})
     buffer.metadata["note"] = 'a "quoted", two-line\nnote'
     buffer.extend(

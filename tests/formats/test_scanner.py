@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relive.formats.steps.blocks import scanned
-from relive.formats.steps.cells import Use, from_values
+from relive.formats.steps.csv.blocks import scanned
+from relive.formats.tables.cells import Use, from_values
 
 HARD = """0.0 -0.0 0e999 1e23 8.41e21 9007199254740993.0 9007199254740992.5 4.9e-324 1e309 1e-400
 2.2250738585072011e-308 2.2250738585072014e-308 1.7976931348623157e308 1.7976931348623159e308

@@ -6,7 +6,7 @@ from relive import formats
 from relive.cli import places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
-from relive.formats.sources import as_path
+from relive.formats.files.sources import as_path
 
 
 def run(options: Namespace) -> int:

@@ -12,8 +12,8 @@ from relive import formats
 from relive.cli import places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
+from relive.formats.files.sources import as_path, plain_suffix
 from relive.formats.report import Report
-from relive.formats.sources import as_path, plain_suffix
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".npz", ".hdf5", ".h5")
 

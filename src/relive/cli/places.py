@@ -13,9 +13,9 @@ from typing import Any
 from relive import formats
 from relive.cli.display import say
 from relive.errors import ArgumentError
-from relive.formats.output import atomic_path
+from relive.formats.files.output import atomic_path
+from relive.formats.files.sources import as_path, is_minari
 from relive.formats.report import Report
-from relive.formats.sources import as_path, is_minari
 
 _OWN_FILE = re.compile(r".*\.relive|\.?relive-.*|\.DS_Store")
 

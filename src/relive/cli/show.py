@@ -14,7 +14,7 @@ import relive
 from relive.cli import places
 from relive.cli.display import as_text, say, say_json, say_table, shortened
 from relive.errors import ArgumentError, IdError
-from relive.formats.agents.chat import text_of
+from relive.formats.conversations.chat import text_of
 
 if TYPE_CHECKING:
     from relive import Episode, EpisodeStore, ReplayBuffer

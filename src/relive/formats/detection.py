@@ -3,12 +3,12 @@
 from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
-from relive.formats import agents
-from relive.formats.records import looks_like_json
+from relive.formats.agents import reading as agents
+from relive.formats.files.records import looks_like_json
+from relive.formats.files.sources import Source, find_sources
 from relive.formats.report import Report
-from relive.formats.sources import Source, find_sources
 from relive.formats.steps import reading as steps
-from relive.formats.steps.names import Names
+from relive.formats.tables.names import Names
 
 Kind = Literal["steps", "episodes"]
 
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 def find(path: object, format: str | None, names: Names, report: Report) -> Found:
     """The files to read and their formats. Others in a folder are passed over, and reported."""
-    known = dict.fromkeys([*steps.FORMATS, *steps.ALIASES, *_BY_CONTENT, *agents.READ_FORMATS])
+    known = dict.fromkeys([*steps.FORMATS, *steps.ALIASES, *_BY_CONTENT, *agents.FORMATS])
     if format is not None and (not isinstance(format, str) or format.lower() not in known):
         raise ArgumentError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
     sources = find_sources(path)
@@ -60,7 +60,7 @@ def find(path: object, format: str | None, names: Names, report: Report) -> Foun
 
 def _identify(source: Source, format: str | None, names: Names) -> tuple[Kind, str] | None:
     is_file = source.path.is_file()
-    if format is not None and format not in _BY_CONTENT and format not in agents.READ_FORMATS:
+    if format is not None and format not in _BY_CONTENT and format not in agents.FORMATS:
         format = steps.ALIASES.get(format, format)
         if (source.named and is_file) or steps.detect(source, names) == format:
             return "steps", format

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import relive
 from relive.errors import ArgumentError, CapacityError, FieldError, FormatError, ReliveError
-from relive.formats import agents, progress
+from relive.formats.agents.reading import read_episodes
 from relive.formats.detection import Kind, find
+from relive.formats.files import progress
 from relive.formats.report import Report
-from relive.formats.steps import loading
-from relive.formats.steps.arrow import is_frame
-from relive.formats.steps.export import Export
-from relive.formats.steps.loading import Transform
-from relive.formats.steps.names import Names, Wishes
+from relive.formats.steps.frames import is_frame
 from relive.formats.steps.reading import Options, read_files, read_frame
 from relive.formats.stored import is_url, new_store, stored_kind
+from relive.formats.tables import loading
+from relive.formats.tables.export import Export
+from relive.formats.tables.loading import Transform
+from relive.formats.tables.names import Names, Wishes
 
 Container: TypeAlias = "relive.ReplayBuffer | relive.EpisodeStore"
 
@@ -194,7 +195,7 @@ def _untransformed(
     stack.enter_context(progress.reading([source for source, _ in found.files]))
     if found.kind == "steps":
         return _Data("steps", read_files(found.files, options, report))
-    return _Data("episodes", agents.read_episodes(found.files, report))
+    return _Data("episodes", read_episodes(found.files, report))
 
 
 def _transformed_episodes(

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from relive.formats.sources import as_path, is_open_database
+from relive.formats.files.sources import as_path, is_open_database
 
 if TYPE_CHECKING:
     from relive.episodes import EpisodeStore

@@ -13,9 +13,9 @@ import zstandard
 import relive
 from relive import EpisodeStore, FormatError, ReliveError, formats
 from relive.formats import Report
-from relive.formats.agents import read_episodes
-from relive.formats.agents.chat import conversations_of, messages_of
-from relive.formats.sources import Source
+from relive.formats.agents.reading import read_episodes
+from relive.formats.conversations.chat import conversations_of, messages_of
+from relive.formats.files.sources import Source
 from tests.formats.agents.samples import (
     ASK,
     OPENAI_MESSAGES,

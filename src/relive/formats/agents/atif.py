@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from relive.errors import FormatError
-from relive.formats.agents.assembly import (
+from relive.formats.conversations.assembly import (
     Json,
     assemble,
     label_of,
@@ -17,10 +17,10 @@ from relive.formats.agents.assembly import (
     tool_schemas,
     without,
 )
-from relive.formats.agents.chat import Step, tool_call
-from relive.formats.records import first_record
+from relive.formats.conversations.chat import Step, tool_call
+from relive.formats.files.records import first_record
+from relive.formats.files.sources import Source
 from relive.formats.report import Report
-from relive.formats.sources import Source
 
 _TOKENS = ("prompt_token_ids", "completion_token_ids", "logprobs")
 

@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any
 
 from relive.errors import FormatError, StorageError
-from relive.formats.agents.assembly import Json, label_of, object_at, reward_of, without
-from relive.formats.agents.chat import Step
+from relive.formats.conversations.assembly import Json, label_of, object_at, reward_of, without
+from relive.formats.conversations.chat import Step
 from relive.formats.report import Report
 
 _NAMES = {

@@ -1,23 +1,18 @@
-"""OpenAI's chat and Anthropic's messages, which one file can mix, and the formats built on them."""
+"""OpenAI's chat and Anthropic's messages, which one file can mix, and other formats build on."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from relive.errors import FormatError
-from relive.formats.agents.assembly import (
+from relive.formats.conversations.assembly import (
     Json,
     assemble,
-    flag_of,
-    index_of,
     lists,
     objects_at,
-    reward_of,
-    task_of,
     tool_schemas,
-    whole_of,
     without,
 )
-from relive.formats.agents.chat import Step, tool_call
+from relive.formats.conversations.chat import Step, tool_call
 from relive.formats.report import Report
 
 _ANTHROPIC_BLOCKS = ("thinking", "tool_use", "tool_result")
@@ -41,64 +36,6 @@ def read_chat(record: Json, report: Report) -> Iterator[Json]:
         yield assemble(steps + _steps_of(reply), rest, report, tools=tools)
     if not replies:
         yield assemble(steps, rest, report, tools=tools)
-
-
-def is_tau_bench(record: Json) -> bool:
-    return lists(record, "traj", "role") and "task_id" in record
-
-
-def read_tau_bench(record: Json, report: Report) -> Iterator[Json]:
-    steps = steps_at(record, "traj")
-    if (task := index_of(record.get("task_id"))) is None:
-        raise FormatError(
-            f"'task_id' must be text or a whole number: {record.get('task_id')!r:.60}"
-        )
-    reward = reward_of(record.get("reward"), "reward", report)
-    success = None if reward is None else abs(reward - 1) <= 1e-6
-    rest = without(record, "traj", "reward", "task_id")
-    yield assemble(steps, rest, report, task=task, reward=reward, success=success)
-
-
-def is_verl(record: Json) -> bool:
-    return "score" in record and all(isinstance(record.get(n), str) for n in ("input", "output"))
-
-
-def read_verl(record: Json, report: Report) -> Iterator[Json]:
-    steps = _side(record, "input", "user") + _side(record, "output", "assistant")
-    known = {"reward": reward_of(record.get("score"), "score", report), "task": task_of(steps)}
-    rest = without(record, "input", "output", "score")
-    if (version := whole_of(rest.get("step"))) is not None:
-        del rest["step"]
-        # GRPO compares the rollouts of one prompt at one training step.
-        known |= {"version": version, "group": f"{version}/{known['task']}"}
-    yield assemble(steps, rest, report, **known)
-
-
-def is_trl(record: Json) -> bool:
-    unpaired = "completion" in record and "messages" not in record
-    names = ("prompt", "completion") if unpaired else ("chosen", "rejected")
-    return all(isinstance(record.get(name), str) or lists(record, name, "role") for name in names)
-
-
-def read_trl(record: Json, report: Report) -> Iterator[Json]:
-    """A completion with its label, or a chosen and a rejected one as a success and a failure."""
-    prompt = [] if record.get("prompt") is None else _side(record, "prompt", "user")
-    rest = without(record, "prompt", "completion", "chosen", "rejected", "tools")
-    tools = tool_schemas(objects_at(record, "tools", required=False))
-    sides: dict[str, Any] = {"chosen": True, "rejected": False}
-    if "completion" in record and "chosen" not in record:
-        sides = {"completion": flag_of(rest.get("label"))}
-        rest = rest if sides["completion"] is None else without(rest, "label")
-    for name, success in sides.items():
-        steps = _side(record, name, "assistant")
-        if not _quotes(steps, record.get("prompt")):
-            steps = prompt + steps
-        yield assemble(steps, rest, report, success=success, tools=tools)
-
-
-def _quotes(steps: list[Step], prompt: Any) -> bool:
-    """Whether a conversation holds the prompt already, as in sets that give it both ways."""
-    return any(step["role"] == "user" and step.get("content") == prompt for step in steps[:2])
 
 
 def steps_at(record: Json, name: str) -> list[Step]:
@@ -130,7 +67,7 @@ def simplified(content: Any) -> Any:
     return parts or None
 
 
-def _side(record: Json, name: str, role: str) -> list[Step]:
+def steps_or_text(record: Json, name: str, role: str) -> list[Step]:
     if isinstance(record.get(name), str):
         return [{"role": role, "content": record[name]}]
     if not isinstance(record.get(name), list):

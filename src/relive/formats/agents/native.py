@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from relive.errors import FormatError
-from relive.formats.agents.assembly import FIELDS, Json, objects_at, reward_of, whole_of
 from relive.formats.agents.plain import from_plain, to_plain
-from relive.formats.output import atomic_file
-from relive.formats.records import MAX_RECORD_BYTES
+from relive.formats.conversations.assembly import FIELDS, Json, objects_at, reward_of, whole_of
+from relive.formats.files.output import atomic_file
+from relive.formats.files.records import MAX_RECORD_BYTES
 from relive.formats.report import Report
 
 if TYPE_CHECKING:

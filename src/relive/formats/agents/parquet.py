@@ -11,11 +11,11 @@ import msgspec
 from relive._extras import require
 from relive.errors import FormatError, ReliveError
 from relive.formats.agents import native
-from relive.formats.agents.assembly import Json
 from relive.formats.agents.plain import is_unicode, to_plain
-from relive.formats.output import atomic_file
+from relive.formats.conversations.assembly import Json
+from relive.formats.files.output import atomic_file
+from relive.formats.files.sources import Source
 from relive.formats.report import Report
-from relive.formats.sources import Source
 
 if TYPE_CHECKING:
     from relive.episodes import Episode

@@ -10,12 +10,23 @@ import msgspec
 import xxhash
 
 from relive.errors import FormatError
-from relive.formats.agents import atif, aworld, messages, native, parquet, responses, sharegpt
-from relive.formats.agents.assembly import Json
+from relive.formats.agents import (
+    atif,
+    aworld,
+    messages,
+    native,
+    parquet,
+    responses,
+    sharegpt,
+    tau_bench,
+    verl,
+)
 from relive.formats.agents.plain import to_plain
-from relive.formats.records import json_records, looks_like_json
+from relive.formats.agents.trl import reading as trl
+from relive.formats.conversations.assembly import Json
+from relive.formats.files.records import json_records, looks_like_json
+from relive.formats.files.sources import Source
 from relive.formats.report import Report
-from relive.formats.sources import Source
 
 
 class Dialect(NamedTuple):
@@ -30,16 +41,17 @@ class Dialect(NamedTuple):
 DIALECTS = {
     "atif": Dialect(atif.matches, atif.read, ("steps",)),
     "aworld": Dialect(aworld.matches, aworld.read, ("exp_meta",)),
-    "tau-bench": Dialect(messages.is_tau_bench, messages.read_tau_bench, ("traj",)),
+    "tau-bench": Dialect(tau_bench.matches, tau_bench.read, ("traj",)),
     "responses": Dialect(responses.matches, responses.read, ("response", "object")),
     "relive": Dialect(native.matches, native.read, ("task",)),
-    "trl": Dialect(messages.is_trl, messages.read_trl, ("completion", "chosen")),
+    "trl": Dialect(trl.matches, trl.read, ("completion", "chosen")),
     "anthropic": Dialect(messages.is_anthropic, messages.read_chat, ("messages",)),
     "openai": Dialect(messages.is_chat, messages.read_chat, ("messages",)),
     "sharegpt": Dialect(sharegpt.matches, sharegpt.read, ("conversations",)),
-    "verl": Dialect(messages.is_verl, messages.read_verl, ("score",)),
+    "verl": Dialect(verl.matches, verl.read, ("score",)),
 }
 ALIASES = {"nemo-gym": "responses", "sft": "openai", "dpo": "trl", "kto": "trl"}
+FORMATS = (*DIALECTS, *ALIASES)
 
 _RECORDS_TO_TRY = 3
 _END: tuple[Any, str] = (None, "")

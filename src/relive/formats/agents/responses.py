@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from relive.formats.agents.assembly import (
+from relive.formats.agents.messages import simplified, system_steps
+from relive.formats.conversations.assembly import (
     Json,
     assemble,
     index_of,
@@ -13,8 +14,7 @@ from relive.formats.agents.assembly import (
     tool_schemas,
     without,
 )
-from relive.formats.agents.chat import Step, text_of, tool_call
-from relive.formats.agents.messages import simplified, system_steps
+from relive.formats.conversations.chat import Step, text_of, tool_call
 from relive.formats.report import Report
 
 _REQUEST = "responses_create_params"

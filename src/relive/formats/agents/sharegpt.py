@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 
 from relive.errors import FormatError
-from relive.formats.agents.assembly import Json, assemble, lists, objects_at, tool_schemas, without
-from relive.formats.agents.chat import Step, parsed, tool_call
 from relive.formats.agents.messages import system_steps
+from relive.formats.conversations.assembly import (
+    Json,
+    assemble,
+    lists,
+    objects_at,
+    tool_schemas,
+    without,
+)
+from relive.formats.conversations.chat import Step, parsed, tool_call
 from relive.formats.report import Report
 
 

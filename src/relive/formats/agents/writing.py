@@ -7,38 +7,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relive.errors import ArgumentError, NotEnoughData
-from relive.formats.agents import loadable, native, parquet, spreadsheet, training
-from relive.formats.progress import Bar
+from relive.formats.agents import native, parquet, spreadsheet
+from relive.formats.agents.trl import loadable, sets
+from relive.formats.files.progress import Bar
+from relive.formats.files.sources import plain_suffix
 from relive.formats.report import Report
-from relive.formats.sources import plain_suffix
 
 if TYPE_CHECKING:
     from relive.episodes import Episode, EpisodeStore
 
 _EXACT = {"jsonl": native.write, "relive": native.write, "parquet": parquet.write}
 _TRAINING = {
-    "sft": (training.sft, ("messages", "tools")),
-    "dpo": (training.dpo, ("prompt", "chosen", "rejected", "tools")),
-    "kto": (training.kto, ("prompt", "completion", "label", "tools")),
+    "sft": (sets.sft, ("messages", "tools")),
+    "dpo": (sets.dpo, ("prompt", "chosen", "rejected", "tools")),
+    "kto": (sets.kto, ("prompt", "completion", "label", "tools")),
 }
 _BY_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     ".csv": "csv",
 }
-WRITE_FORMATS = (*_EXACT, "csv", *_TRAINING)
+FORMATS = (*_EXACT, "csv", *_TRAINING)
 
 
 def write_episodes(
-    store: "EpisodeStore", path: Path, format: str | None, report: Report, **options: Any
-) -> None:
+    store: "EpisodeStore", path: Path, format: str | None, options: dict[str, Any]
+) -> Report:
     """Write the episodes that match `where=`, replacing `path` only once all went well."""
     where = options.pop("where", None)
     if options:
         raise ArgumentError(f"Writing episodes takes only where=, not {min(options)}=.")
     by_suffix = _BY_SUFFIX.get(plain_suffix(path))
     chosen = format or by_suffix
-    if chosen not in WRITE_FORMATS:
+    if chosen not in FORMATS:
         asked = f"as {format!r}" if format else f"to {path.name} by its suffix"
         raise ArgumentError(
             f"Episodes cannot be written {asked}. End the name in .jsonl or .parquet, or give "
@@ -46,7 +47,7 @@ def write_episodes(
         )
     if by_suffix == "csv" and chosen != "csv":
         raise ArgumentError(f"The format {chosen} is not CSV. End the name in .jsonl or .parquet.")
-    report.format, report.unit, report.count = chosen, "episodes", 0
+    report = Report(chosen, "episodes", files=1)
     with Bar("Writing", store.count(where)) as bar:
 
         def episodes() -> Iterator["Episode"]:
@@ -57,14 +58,14 @@ def write_episodes(
         if chosen == "csv":
             tags = dict.fromkeys(name for episode in episodes() for name in episode.tags)
             spreadsheet.write(episodes(), sorted(tags), path, report)
-            return
+            return report
         if chosen in _EXACT:
             _EXACT[chosen](episodes(), path, report)
             if not format and (hint := re.search(r"(?<![a-z])(sft|dpo|kto)(?![a-z])", path.name)):
                 report.note(
                     f"These are whole episodes. For a training set, ask for the format {hint[1]}."
                 )
-            return
+            return report
         make_rows, columns = _TRAINING[chosen]
         rows = make_rows(store, episodes, report)
         if (first := next(rows, None)) is None:
@@ -75,3 +76,4 @@ def write_episodes(
             report.count = loadable.write_parquet(chain([first], rows), columns, path)
         else:
             report.count = loadable.write_json_lines(chain([first], rows), path)
+    return report

@@ -1,1 +1,1 @@
-"""Files of steps. A reader gives a `Table`, which becomes `Steps`, which go into a buffer."""
+"""A module for each format of steps. `reading` and `writing` choose among them."""

@@ -1,16 +1,15 @@
-"""Reading Parquet and Arrow files, and data frames."""
+"""Parquet, which is read and written, and Arrow files and streams, which are read."""
 
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from relive._extras import require
 from relive.errors import FormatError
-from relive.formats.progress import Bar
-from relive.formats.sources import Source
-from relive.formats.steps.cells import (
+from relive.formats.files.output import atomic_file
+from relive.formats.files.progress import Bar
+from relive.formats.files.sources import Source
+from relive.formats.tables.cells import (
     SAMPLE,
     Use,
     from_array,
@@ -18,8 +17,9 @@ from relive.formats.steps.cells import (
     from_values,
     ragged,
 )
-from relive.formats.steps.columns import Column, Fault, Table
-from relive.formats.steps.names import Names
+from relive.formats.tables.columns import Array, Column, Fault, Table, distinct_names
+from relive.formats.tables.export import Export
+from relive.formats.tables.names import Names
 
 LAYOUT_KEY = b"relive.steps"
 
@@ -96,9 +96,9 @@ def read(source: Source, names: Names) -> Iterator[Table]:
                 schema, batches = batches_of(file)
                 layout = (schema.metadata or {}).get(LAYOUT_KEY, b"").decode(errors="replace")
                 rows, empty = 0, pa.RecordBatch.from_pylist([], schema)
-                yield _table(empty, str(source), names, rows, layout or None)
+                yield batch_table(empty, str(source), names, rows, layout or None)
                 for batch in batches:
-                    yield _table(batch, str(source), names, rows)
+                    yield batch_table(batch, str(source), names, rows)
                     rows += len(batch)
                     bar.reach(rows)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -131,8 +131,10 @@ def _validated(batch: Any) -> Any:
     return batch
 
 
-def _table(batch: Any, name: str, names: Names, before: int, layout: str | None = None) -> Table:
-    header = _distinct(batch.schema.names, name)
+def batch_table(
+    batch: Any, name: str, names: Names, before: int, layout: str | None = None
+) -> Table:
+    header = distinct_names(batch.schema.names, name)
     columns = {
         column: column_of(array, names.use(column))
         for column, array in zip(header, batch.columns, strict=True)
@@ -142,36 +144,30 @@ def _table(batch: Any, name: str, names: Names, before: int, layout: str | None 
     return table
 
 
-def is_frame(given: object) -> bool:
-    """Whether this is a table in memory: of pandas, Polars or PyArrow, or a dict of columns."""
-    return _is_pandas(given) or isinstance(given, Mapping) or hasattr(given, "__arrow_c_stream__")
+def write_parquet(export: Export, path: Path) -> None:
+    pa, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
+    export.refuse_complex("Parquet")
+    layout = export.layout(lambda name, _: [name])
+
+    def table(rows: slice) -> Any:
+        arrays = {
+            name: _to_arrow(pa, array) for name, array in export.columns(layout, rows).items()
+        }
+        return pa.table(arrays, metadata={LAYOUT_KEY: layout.to_json()})
+
+    options = {"compression": "zstd", "write_page_checksum": True}
+    with (
+        atomic_file(path) as file,
+        parquet.ParquetWriter(file, table(slice(0)).schema, **options) as writer,
+        Bar("Writing", len(export.ids)) as bar,
+    ):
+        for rows in export.pieces(1 << 23):
+            writer.write_table(table(rows))
+            bar.reach(rows.stop)
 
 
-def _is_pandas(given: object) -> bool:
-    return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))
-
-
-def frame_table(frame: Any, names: Names) -> Table:
-    """The table of a data frame. A named index of pandas counts as a column."""
-    name = "The data frame"
-    if not _is_pandas(frame):
-        return _table(require("pyarrow", "parquet").table(frame), name, names, 0)
-    levels = [level for level in frame.index.names if level is not None and level not in frame]
-    frame = frame.reset_index(levels) if levels else frame
-    header = [
-        ".".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n in frame
-    ]
-    columns = {}
-    for index, column in enumerate(_distinct(header, name)):
-        series = frame.iloc[:, index]
-        missing = series.isna().to_numpy()
-        present = (series[~missing] if missing.any() else series).to_numpy()
-        columns[column] = from_array(present, names.use(column)).spread(missing)
-    return Table.of_rows(columns, name, len(frame))
-
-
-def _distinct(header: list[str], name: str) -> list[str]:
-    unique, counts = np.unique(header, return_counts=True)
-    if len(unique) < len(header):
-        raise FormatError(f"{name} has two columns called '{unique[counts.argmax()]}'. Rename one.")
-    return header
+def _to_arrow(pa: Any, array: Array) -> Any:
+    values = pa.array(array.reshape(-1))
+    for size in reversed(array.shape[1:]):
+        values = pa.FixedSizeListArray.from_arrays(values, size)
+    return values

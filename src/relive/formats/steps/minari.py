@@ -11,15 +11,16 @@ import numpy as np
 
 from relive._extras import require
 from relive.errors import ArgumentError, FormatError
-from relive.formats.output import atomic_path
-from relive.formats.progress import Bar
+from relive.formats.files.hdf5 import hdf5_tree, members, open_hdf5
+from relive.formats.files.output import atomic_path
+from relive.formats.files.progress import Bar
+from relive.formats.files.sources import Source, blamed, is_minari, natural_order
 from relive.formats.report import Report
-from relive.formats.sources import Source, is_minari, natural_order
-from relive.formats.steps import arrow, trees
-from relive.formats.steps.arrays import blamed, hdf5_tree, members, open_hdf5
-from relive.formats.steps.columns import Array
-from relive.formats.steps.export import Export
-from relive.formats.steps.loading import Steps, episode_rows, flagged
+from relive.formats.steps import arrow
+from relive.formats.tables import trees
+from relive.formats.tables.columns import Array
+from relive.formats.tables.export import Export
+from relive.formats.tables.loading import Steps, episode_rows, flagged
 
 MAIN_FILE = "main_data.hdf5"
 WRITTEN_VERSION = "0.5.4"

@@ -1,20 +1,22 @@
 """Telling the formats of steps apart, and turning their files into steps."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from numbers import Integral
 from typing import Any
 
 from relive.errors import ArgumentError
-from relive.formats.records import first_record, looks_like_json
+from relive.formats.files import hdf5
+from relive.formats.files.records import first_record, looks_like_json
+from relive.formats.files.sources import Source
 from relive.formats.report import Report
-from relive.formats.sources import Source
-from relive.formats.steps import arrays, arrow, delimited, json_rows, layout, minari, tables
-from relive.formats.steps.columns import Table, join_tables
-from relive.formats.steps.loading import Steps
-from relive.formats.steps.names import Names
+from relive.formats.steps import arrow, csv, d4rl, frames, jsonl, minari, npz, rllib
+from relive.formats.tables import interpretation, layout
+from relive.formats.tables.columns import Table, join_tables
+from relive.formats.tables.loading import Steps
+from relive.formats.tables.names import Names
 
 FORMATS = ("csv", "jsonl", "parquet", "arrow", "npz", "d4rl", "minari", "rllib")
 ALIASES = {"tsv": "csv", "coach": "csv", "json": "jsonl", "feather": "arrow"}
@@ -49,18 +51,18 @@ def detect(source: Source, names: Names) -> str | None:
     if source.path.is_dir():
         return "minari"
     if any(source.head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048)):
-        with source.on_disk() as path, arrays.open_hdf5(path, source) as file:
-            return "minari" if "episode_0" in arrays.members(file) else "d4rl"
+        with source.on_disk() as path, hdf5.open_hdf5(path, source) as file:
+            return "minari" if "episode_0" in hdf5.members(file) else "d4rl"
     for magic, name in _MAGIC.items():
         if source.head.startswith(magic) and b"\0" in source.head:
             return name
     if looks_like_json(source) or (source.named and _is_meant_as_json(source)):
         record = first_record(source)
-        if record is not None and json_rows.is_batch(record.value, names):
+        if record is not None and rllib.is_batch(record.value, names):
             return "rllib"
         keys = record.value if record and isinstance(record.value, dict) else ()
         return "jsonl" if source.named or _describe_steps(keys, names) else None
-    dialect = delimited.sniff(source, names)
+    dialect = csv.sniff(source, names)
     if dialect is None or (len(dialect.header) < 2 and not dialect.recognised):
         return None
     in_prose = dialect.header_line > 1 and source.suffix not in (".csv", ".tsv")
@@ -104,25 +106,21 @@ def read_files(
 
 
 def read_frame(frame: Any, options: Options, report: Report) -> Iterator[Steps]:
-    if isinstance(frame, Mapping):
-        table = arrays.table_of(frame, "The dict", options.names, report)
-    else:
-        table = arrow.frame_table(frame, options.names)
-    return _steps([table], options, report)
+    return _steps([frames.read(frame, options.names, report)], options, report)
 
 
 def _pieces(source: Source, format: str, names: Names, report: Report) -> Iterable[Table]:
     match format:
         case "csv":
-            return delimited.read(source, names, report)
+            return csv.read(source, names, report)
         case "jsonl":
-            return json_rows.read_rows(source, names)
+            return jsonl.read(source, names)
         case "rllib":
-            return json_rows.read_batches(source, names, report)
+            return rllib.read(source, names, report)
         case "npz":
-            return [arrays.read_npz(source, names, report)]
+            return [npz.read(source, names, report)]
         case "d4rl":
-            return [arrays.read_d4rl(source, names, report)]
+            return [d4rl.read(source, names, report)]
     return arrow.read(source, names)
 
 
@@ -136,7 +134,7 @@ def _steps(waiting: list[Table], options: Options, report: Report) -> Iterator[S
         filled, lambda table: {n for n in table.columns if options.names.role(n)}
     ):
         arguments = options.names, options.time_limit, bool(options.episodic), report
-        yield tables.steps_of(join_tables(group), *arguments)
+        yield interpretation.steps_of(join_tables(group), *arguments)
 
 
 def _spell_alike(parts: list[Table]) -> None:

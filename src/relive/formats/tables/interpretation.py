@@ -8,11 +8,11 @@ import numpy as np
 
 from relive.errors import FormatError
 from relive.formats.report import Report
-from relive.formats.steps import boundaries, trees
-from relive.formats.steps.columns import Array, Table
-from relive.formats.steps.fields import Fields, matched
-from relive.formats.steps.loading import Steps
-from relive.formats.steps.names import ESSENTIAL, FLAGS, Choice, Names, is_index, listed
+from relive.formats.tables import boundaries, trees
+from relive.formats.tables.columns import Array, Table
+from relive.formats.tables.fields import Fields, matched
+from relive.formats.tables.loading import Steps
+from relive.formats.tables.names import ESSENTIAL, FLAGS, Choice, Names, is_index, listed
 
 _ORDERING = ("episode", "stream", "step")
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.formats.steps import scanner
-from relive.formats.steps.cells import SAMPLE, Use, from_uniform_text, from_values, plain_numbers
-from relive.formats.steps.columns import Array, Column
+from relive.formats.steps.csv import scanner
+from relive.formats.tables.cells import SAMPLE, Use, from_uniform_text, from_values, plain_numbers
+from relive.formats.tables.columns import Array, Column
 
 
 class Block(NamedTuple):

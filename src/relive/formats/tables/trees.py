@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.formats.steps.threads import in_shares
+from relive.formats.tables.threads import in_shares
 
 KeyPath = tuple[str | int, ...]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
 
-from relive.formats.agents.assembly import Json
-from relive.formats.agents.chat import Message, conversations_of, parsed
+from relive.formats.conversations.assembly import Json
+from relive.formats.conversations.chat import Message, conversations_of, parsed
 from relive.formats.report import Report
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 
 from relive._extras import require
 from relive.formats.agents import parquet
-from relive.formats.agents.assembly import Json
 from relive.formats.agents.plain import is_unicode
-from relive.formats.output import atomic_file
+from relive.formats.conversations.assembly import Json
+from relive.formats.files.output import atomic_file
 
 # `datasets` takes a file's schema from its first 10 MiB, and fails on a later row that differs.
 _SCHEMA_BYTES = 4 << 20

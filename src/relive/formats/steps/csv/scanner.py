@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relive._jit import inline, long_kernel
-from relive.formats.steps.columns import Array
+from relive.formats.tables.columns import Array
 
 INTEGER, FLOAT, EMPTY, OTHER = 1, 2, 4, 8
 """The kinds of cell. The value of a FLOAT is its bits, and that of an OTHER is its span."""

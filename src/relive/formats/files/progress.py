@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from relive.formats.sources import Source
+from relive.formats.files.sources import Source
 
 DELAY_SECONDS = 0.5
 

@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from relive.formats.steps.columns import MAX_KEYS, Array, Column, Fault
-from relive.formats.steps.literals import Unreadable, parse
+from relive.formats.tables.columns import MAX_KEYS, Array, Column, Fault
+from relive.formats.tables.literals import Unreadable, parse
 
 MAX_DEPTH = 12
 

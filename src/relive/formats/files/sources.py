@@ -10,17 +10,19 @@ import os
 import re
 import shutil
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import zstandard
 
-from relive.errors import ArgumentError, FormatError, StorageError
+from relive.errors import ArgumentError, FormatError, ReliveError, StorageError
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz")
 HEAD_BYTES = 1 << 16
@@ -36,6 +38,10 @@ _MARKS = (
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, KeyError, RuntimeError, TypeError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, TokenError),
 )
 
 
@@ -185,6 +191,17 @@ class _Zstandard:
         count = min(len(target), len(self._ready))
         target[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
+
+
+@contextmanager
+def blamed(name: object) -> Iterator[None]:
+    """Turn the many errors that libraries raise for a damaged file into one that names it."""
+    try:
+        yield
+    except ReliveError:
+        raise
+    except _DAMAGE as error:
+        raise FormatError(f"{name} is damaged or incomplete: {error}") from error
 
 
 def plain_suffix(path: Path) -> str:

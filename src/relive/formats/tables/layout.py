@@ -8,10 +8,10 @@ import numpy as np
 
 import relive
 from relive.errors import FormatError
-from relive.formats.steps import trees
-from relive.formats.steps.cells import unlabelled
-from relive.formats.steps.columns import Array, Column, Table
-from relive.formats.steps.loading import Steps
+from relive.formats.tables import trees
+from relive.formats.tables.cells import unlabelled
+from relive.formats.tables.columns import Array, Column, Table
+from relive.formats.tables.loading import Steps
 
 VERSION = 1
 LAYOUT_COLUMN = "relive"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
-from relive.formats.sources import natural_order
-from relive.formats.steps.columns import Array, Column, Table, all_different
+from relive.formats.tables.columns import Array, Column, Table, all_different
 
 UNNUMBERED = np.iinfo(np.int64).max
 """The step number of a final observation that has none, so that it sorts last."""

@@ -206,6 +206,13 @@ class Table:
         return FormatError(f"{self.where(row)}: {message}")
 
 
+def distinct_names(header: list[str], name: str) -> list[str]:
+    unique, counts = np.unique(header, return_counts=True)
+    if len(unique) < len(header):
+        raise FormatError(f"{name} has two columns called '{unique[counts.argmax()]}'. Rename one.")
+    return header
+
+
 def join_tables(pieces: Iterable[Table]) -> Table:
     """The rows of at least one piece, in order. The pieces give up their columns as this goes."""
     tables = list(pieces)

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from relive.errors import ArgumentError
-from relive.formats.sources import natural_order
-from relive.formats.steps.cells import Use
+from relive.formats.files.sources import natural_order
+from relive.formats.tables.cells import Use
 
 Wishes = Mapping[str, str | Sequence[str] | None]
 

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from relive.errors import FormatError
-from relive.formats.sources import Source
+from relive.formats.files.sources import Source
 
 MAX_RECORD_BYTES = 64 << 20
 MAX_NESTING = 128

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FormatError
+from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
-from relive.formats.sources import natural_order
-from relive.formats.steps import trees
-from relive.formats.steps.cells import unlabelled
-from relive.formats.steps.columns import Array, Column, Table, common_dtype, with_nan
-from relive.formats.steps.names import Choice
-from relive.formats.steps.threads import in_shares
+from relive.formats.tables import trees
+from relive.formats.tables.cells import unlabelled
+from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
+from relive.formats.tables.names import Choice
+from relive.formats.tables.threads import in_shares
 
 _VITAL = ("obs", "next_obs", "action", "reward")
 

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from relive.errors import FormatError
-from relive.formats.agents.chat import ROLES, Step, messages_of, parsed, role_of
+from relive.formats.conversations.chat import ROLES, Step, messages_of, parsed, role_of
 from relive.formats.report import Report
 
 Json = dict[str, Any]

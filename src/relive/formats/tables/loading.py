@@ -14,11 +14,11 @@ import numpy as np
 
 import relive
 from relive.errors import ArgumentError, FieldError
-from relive.formats.progress import Bar
+from relive.formats.files.progress import Bar
+from relive.formats.files.sources import as_path
 from relive.formats.report import Report
-from relive.formats.sources import as_path
-from relive.formats.steps import trees
-from relive.formats.steps.columns import Array, all_different
+from relive.formats.tables import trees
+from relive.formats.tables.columns import Array, all_different
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 

@@ -1,0 +1,31 @@
+"""tau-bench's trials, in which a reward of 1 is success."""
+
+from collections.abc import Iterator
+
+from relive.errors import FormatError
+from relive.formats.agents.messages import steps_at
+from relive.formats.conversations.assembly import (
+    Json,
+    assemble,
+    index_of,
+    lists,
+    reward_of,
+    without,
+)
+from relive.formats.report import Report
+
+
+def matches(record: Json) -> bool:
+    return lists(record, "traj", "role") and "task_id" in record
+
+
+def read(record: Json, report: Report) -> Iterator[Json]:
+    steps = steps_at(record, "traj")
+    if (task := index_of(record.get("task_id"))) is None:
+        raise FormatError(
+            f"'task_id' must be text or a whole number: {record.get('task_id')!r:.60}"
+        )
+    reward = reward_of(record.get("reward"), "reward", report)
+    success = None if reward is None else abs(reward - 1) <= 1e-6
+    rest = without(record, "traj", "reward", "task_id")
+    yield assemble(steps, rest, report, task=task, reward=reward, success=success)

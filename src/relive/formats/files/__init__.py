@@ -1,0 +1,1 @@
+"""Bytes in and out, whatever they mean: paths, compression, JSON, HDF5 and atomic output."""

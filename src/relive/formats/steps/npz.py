@@ -1,0 +1,99 @@
+"""NPZ: flat arrays, the layout of `imitation`, and relive's own."""
+
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from relive.errors import ArgumentError, FormatError
+from relive.formats.files.output import atomic_path
+from relive.formats.files.progress import Bar
+from relive.formats.files.sources import Source, blamed
+from relive.formats.report import Report
+from relive.formats.tables import trees
+from relive.formats.tables.arrays import table_of
+from relive.formats.tables.columns import Array, Table
+from relive.formats.tables.export import Export
+from relive.formats.tables.layout import LAYOUT_COLUMN, LAYOUT_START, Stored
+from relive.formats.tables.names import Names
+
+
+def read(source: Source, names: Names, report: Report) -> Table:
+    arrays = {}
+    with source.on_disk() as path, blamed(source), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        if not members:
+            raise FormatError(f"{source} is a ZIP archive without arrays. Unpack it first.")
+        with Bar("Reading", sum(member.file_size for member in members)) as bar:
+            for member in members:
+                name = member.filename.removesuffix(".npy")
+                if (array := _unless_pickled(archive, member)) is not None:
+                    arrays[name] = array
+                else:
+                    report.note(f"Left out '{name}': it is a pickle, which could run code.")
+                bar.advance(member.file_size)
+    layout = arrays.get(LAYOUT_COLUMN)
+    if layout is not None and not layout.shape and str(layout).startswith(LAYOUT_START):
+        del arrays[LAYOUT_COLUMN]
+        table = table_of(arrays, str(source), names, report, nest=False)
+        table.layout = str(layout)
+        return table
+    if {"obs", "acts", "indices", "terminal"} <= arrays.keys():
+        arrays = _from_imitation(arrays, source)
+    return table_of(arrays, str(source), names, report)
+
+
+def _unless_pickled(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array | None:
+    with archive.open(member) as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            if "Object arrays" in str(error):
+                return None
+            raise
+
+
+def _from_imitation(arrays: dict[str, Array], source: Source) -> dict[str, Array]:
+    """`indices` split the steps into episodes, each of which has one more row in `obs`."""
+    obs, splits, terminal = (arrays.pop(name) for name in ("obs", "indices", "terminal"))
+    with blamed(source):
+        stops = np.append(splits, len(arrays["acts"])).astype(np.int64)
+        lengths = np.diff(stops, prepend=0)
+        if (lengths < 0).any() or len(terminal) != len(stops) or len(obs) != stops[-1] + len(stops):
+            raise ValueError("'indices' and 'terminal' do not fit the lengths of 'obs' and 'acts'")
+    episode = np.repeat(np.arange(len(stops)), lengths)
+    rows = np.arange(stops[-1]) + episode
+    done = np.zeros(stops[-1], bool)
+    done[stops[lengths > 0] - 1] = terminal[lengths > 0]
+    return {"episode": episode, "obs": obs[rows], "next_obs": obs[rows + 1], "done": done, **arrays}
+
+
+def write(export: Export, path: Path) -> None:
+    if path.suffix.lower() != ".npz" and path.stem.lower().endswith(".npz"):
+        raise ArgumentError(f"An NPZ file is compressed already. Write to {path.stem}.")
+    layout = export.layout(lambda name, _: [name.replace("/", ".").replace("\0", "")])
+    whole = {layout.episode: export.episode, layout.step: export.step, layout.cut: export.cut}
+    with (
+        atomic_path(path) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        Bar("Writing", len(export.ids) * len(layout.fields)) as bar,
+    ):
+        for kept in layout.fields:
+            for name in kept.columns:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    _write_array(export, kept, file, bar)
+        for name, array in {**whole, LAYOUT_COLUMN: np.array(layout.to_json())}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
+
+
+def _write_array(export: Export, kept: Stored, file: IO[bytes], bar: Bar) -> None:
+    shape = (len(export.ids), *kept.shape)
+    header = {"descr": np.dtype(kept.dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for rows in export.pieces(1 << 23):
+        fields = export.read(export.ids[rows], [str(kept.path[0])])
+        array = dict(trees.leaves(fields))[tuple(kept.path)]
+        file.write(array.tobytes())
+        bar.advance(len(array))

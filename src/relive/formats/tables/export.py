@@ -1,0 +1,99 @@
+"""A buffer's steps on their way out, as columns that any format can write."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import relive
+from relive.errors import ArgumentError
+from relive.formats.tables import trees
+from relive.formats.tables.columns import Array
+from relive.formats.tables.layout import LAYOUT_COLUMN, Layout, Stored
+from relive.formats.tables.loading import Steps, flagged
+
+
+class Export:
+    """The steps that a buffer holds now, oldest first, read a piece at a time."""
+
+    def __init__(self, buffer: relive.ReplayBuffer) -> None:
+        # Other processes may write to a mapped buffer; a copy of it holds still.
+        self.buffer = buffer if buffer.path is None else copy.deepcopy(buffer)
+        self.ids = _on_host(self.buffer.ids)
+        location = self.buffer.locate(self.ids)
+        self.episode = np.unique(_on_host(location.episode), return_inverse=True)[1]
+        self.step = _on_host(location.index)
+        self.sample = self.read(self.ids[:0]) if self.buffer.fields else {}
+        self.cut = np.zeros(0, bool)
+        if len(self.ids):
+            names = [name for name in ("terminated", "done", "truncated") if name in self.sample]
+            flags = self.buffer.get(self.ids, fields=names)
+            self.cut = _on_host(flags.last) & ~flagged(trees.mapped(_on_host, flags), len(self.ids))
+
+    def read(self, ids: Array, fields: list[str] | None = None) -> dict[str, Any]:
+        return trees.mapped(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
+
+    def pieces(self, values_at_once: int) -> Iterator[slice]:
+        width = sum(math.prod(array.shape[1:]) for _, array in trees.leaves(self.sample))
+        count = values_at_once // (width + 3) + 1
+        return (slice(start, start + count) for start in range(0, len(self.ids), count))
+
+    def steps(self, origin: str) -> Steps:
+        storage = {
+            name: relive.Field(stack_axis=field.stack_axis, compress=field.compress)
+            for name, field in self.buffer.fields.items()
+        }
+        fields = self.read(self.ids) if self.sample else {}
+        return Steps(fields, self.episode, self.cut, origin, storage, dict(self.buffer.metadata))
+
+    def layout(self, columns_of: Callable[[str, tuple[int, ...]], list[str]]) -> Layout:
+        """The description of a file in which each array takes the columns `columns_of` names."""
+        taken = {LAYOUT_COLUMN}
+
+        def unused(name: str) -> str:
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            return name
+
+        fields, settings = [], self.buffer.fields
+        for path, array in trees.leaves(self.sample):
+            name, shape = trees.dotted(path), array.shape[1:]
+            columns = list(map(unused, columns_of(name, shape))) if math.prod(shape) else []
+            how = settings[name].stack_axis, settings[name].compress
+            fields.append(Stored(list(path), array.dtype.name, list(shape), columns, *how))
+        metadata = dict(self.buffer.metadata)
+        layout = Layout(fields, unused("episode"), unused("step"), unused("cut"), metadata)
+        try:
+            layout.to_json()
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"The buffer's metadata must be JSON: {error}.") from None
+        return layout
+
+    def columns(self, layout: Layout, rows: slice) -> dict[str, Array]:
+        """These rows of every column of `layout`."""
+        columns = {layout.episode: self.episode[rows], layout.step: self.step[rows]}
+        fields = self.read(self.ids[rows]) if self.sample else {}
+        for kept, (_, array) in zip(layout.fields, trees.leaves(fields), strict=True):
+            parts = (
+                [array]
+                if len(kept.columns) == 1
+                else array.reshape(len(array), len(kept.columns)).T
+            )
+            columns.update(zip(kept.columns, parts, strict=True))
+        return {**columns, layout.cut: self.cut[rows]}
+
+    def refuse_complex(self, format: str) -> None:
+        for path, array in trees.leaves(self.sample):
+            if array.dtype.kind == "c" or array.dtype.itemsize > 8:
+                raise ArgumentError(
+                    f"{format} cannot hold '{trees.dotted(path)}', a {array.dtype}. Write NPZ."
+                )
+
+
+def _on_host(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else np.asarray(array.cpu())
