@@ -7,6 +7,7 @@ import pytest
 
 import relive
 from relive import formats
+from relive.cli import importing
 from tests.episodes.conftest import cluster, new_url, url  # noqa: F401
 from tests.formats.agents.samples import RECORDS, save
 
@@ -50,8 +51,7 @@ def test_a_destination_made_during_the_import_is_not_lost(relive_, monkeypatch, 
 
         return reading
 
-    for name in ("read_into", "read_with_report"):
-        monkeypatch.setattr(formats, name, after_a_rival(getattr(formats, name)))
+    monkeypatch.setattr(importing, "read_with_report", after_a_rival(formats.read_with_report))
     assert relive_("import", source, "run").status == (source == "steps.csv")
     with relive.EpisodeStore("run") as store:
         assert (len(store), store.get("rival").task) == (total, "t")
@@ -65,17 +65,16 @@ def test_the_log_of_a_deleted_store_does_not_come_back(relive_):
     assert relive_("check", "runs.db").rows == ["runs.db is sound: 4 episodes."]
 
 
-def test_where_copies_part_of_a_store(relive_):
+def test_where_exports_part_of_a_store_and_import_copies_all_of_it(relive_):
     relive_("import", "trials.jsonl", "runs.db")
-    assert (
-        relive_("import", "runs.db", "good.db", "--where", "reward == 1", "--json").json["total"]
-        == 3
-    )
+    chosen = relive_("export", "runs.db", "good.jsonl", "--where", "reward == 1", "--json")
+    assert chosen.json["written"] == 3
+    assert relive_("import", "runs.db", "copy.db", "--json").json["total"] == 4
 
 
 def test_options_reach_the_table_reader(relive_):
     Path("log.csv").write_text("mdp,t,x1,x2,item,gain\nm,0,1,2,5,1\nm,1,3,4,6,1\nm,2,5,6,7,1\n")
-    names = ["--column", "obs=x*", "--column", "action=item,reward=gain,episode=mdp,step=t"]
+    names = [f"--column={pair}" for pair in ("obs=x*", "action=item", "reward=gain", "episode=mdp")]
     assert relive_("import", "log.csv", "run", *names, "--time-limit", 2).status == 0
     last = relive.load("run").get([1])
     assert (last["next_obs"].tolist(), last["action"], last["truncated"]) == ([[5, 6]], [6], [True])
@@ -136,8 +135,8 @@ def test_a_training_set_is_exported_with_its_notes(relive_):
         ("import steps.csv run --force --column obs=nothing", "nothing"),
         ("import steps.csv new --mapped --column obs=nothing", "nothing"),
         ("import steps.csv new --format xml", "xml"),
-        ("import steps.csv new --where x", "--where is for agent episodes"),
-        ("import trials.jsonl new.db --where reward=", "reward="),
+        ("export steps.csv new.csv --where x", "--where is for agent episodes"),
+        ("export trials.jsonl new.jsonl --where reward=", "reward="),
         ("import trials.jsonl runs.db --capacity 1", "would evict"),
         ("import trials.jsonl new.db --mapped", "--mapped is for steps"),
         ("export steps.csv steps.csv --force", "replace the source"),
@@ -174,8 +173,3 @@ def test_a_column_can_be_left_out_as_the_error_advises(relive_):
     assert "is --column episode=." in relive_("import", "clicks.csv", "run").err
     result = relive_("import", "clicks.csv", "run", "--column", "episode=", "--json")
     assert result.json["total"] == 2
-
-
-def test_what_a_filter_keeps_out_of_an_import_is_counted(relive_):
-    result = relive_("import", "trials.jsonl", "runs.db", "--where", "reward < 1", "--json")
-    assert result.json["left_out"] == {"episodes that --where does not match": 3}

@@ -11,8 +11,8 @@ import pytest
 import zstandard
 
 import relive
-from relive import EpisodeStore, ReplayBuffer
-from relive.formats import DataWarning, kind_of, read_into, read_with_report
+from relive import DataWarning, EpisodeStore, ReplayBuffer
+from relive.formats import kind_of, read_with_report
 from relive.formats.files import progress, records
 from relive.formats.files.sources import Source
 from tests.formats.support import CLEAN, HEADER, ROWS, lengths, read_steps, saved, steps
@@ -141,7 +141,7 @@ def test_data_beyond_the_capacity_is_warned_of(log):
 def test_an_import_neither_joins_nor_cuts_an_open_episode():
     buffer = ReplayBuffer(10)
     buffer.add(obs=0, next_obs=1)
-    assert read_into(buffer, {"obs": [1], "next_obs": [2]}).count == 1
+    assert relive.read({"obs": [1], "next_obs": [2]}, into=buffer) is buffer
     buffer.add(obs=1, next_obs=5)
     assert buffer.locate(buffer.ids).episode.tolist() == [0, 1, 0]
 
@@ -151,7 +151,7 @@ def test_a_failed_import_leaves_the_destination_as_it_was(row, log, tmp_path):
     buffer = relive.read(log, capacity=3)
     saved(log.parent, HEADER.replace("obs", "state"), row, "c,1,1,1,0,1", name="2.csv")
     with pytest.raises(relive.ReliveError, match=r"2\.csv"):
-        read_into(buffer, log.parent)
+        relive.read(log.parent, into=buffer)
     assert (steps(buffer), buffer.stats()["added"]) == (CLEAN, 3)
     with pytest.raises(relive.ReliveError, match=r"2\.csv"):
         relive.read(log.parent, path=tmp_path / "new", capacity=9)
@@ -177,7 +177,18 @@ def test_episodes_are_read_and_written_without_numba(tmp_path):
 
 def test_steps_do_not_go_into_a_store(log):
     with pytest.raises(relive.ArgumentError, match="go into a ReplayBuffer"):
-        read_into(EpisodeStore(), log)
+        relive.read(log, into=EpisodeStore())
+
+
+def test_options_for_a_new_container_are_refused_beside_into(log):
+    with pytest.raises(relive.ArgumentError, match="capacity= is for a new container"):
+        relive.read(log, into=ReplayBuffer(9), capacity=3)
+
+
+def test_a_snapshot_is_added_into_a_buffer(log, tmp_path):
+    buffer = relive.read(log)
+    buffer.save(tmp_path / "kept")
+    assert lengths(relive.read(tmp_path / "kept", into=buffer)) == [2, 1, 2, 1]
 
 
 def test_a_step_with_a_task_is_still_a_step(tmp_path):

@@ -114,7 +114,7 @@ def test_minari_loads_what_relive_writes(space, tmp_path):
         if rows[0] == 2:
             buffer.end_episode()
     for _ in range(2):
-        with pytest.warns(relive.formats.DataWarning, match="had not ended"):
+        with pytest.warns(relive.DataWarning, match="had not ended"):
             relive.write(buffer, tmp_path / "ours-v0")
     dataset = minari.load_dataset("ours-v0")
     first, cut, unfinished = dataset.iterate_episodes()

@@ -185,7 +185,7 @@ def test_the_rllib_file_tells_its_time_limit_from_a_fall():
 
 def test_the_imitation_file_is_read_without_its_pickle():
     path = real_data("imitation/cartpole_final.npz")
-    with pytest.warns(relive.formats.DataWarning, match="'infos': it is a pickle"):
+    with pytest.warns(relive.DataWarning, match="'infos': it is a pickle"):
         buffer = relive.read(path)
     assert (len(buffer), len(buffer.episodes)) == (26_964, 57)
     np.testing.assert_equal(buffer.episodes[-1]["next_obs"][-1], np.load(path)["obs"][-1])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import relive
 from relive import Field, ReplayBuffer
+from relive.formats import write_with_report
 from relive.formats.steps.csv.writing import _ROUNDED_TWICE
 from relive.formats.tables import export
 from tests.formats.support import lengths, read_steps
@@ -122,8 +123,28 @@ def test_a_ring_that_has_wrapped_is_written_oldest_first(tmp_path):
     buffer = ReplayBuffer(4, device="cpu")
     buffer.extend(reward=np.arange(7), done=np.arange(7) % 5 == 4)
     relive.write(buffer, tmp_path / "a.npz")
-    back = relive.read(tmp_path / "a.npz")
+    with pytest.warns(relive.DataWarning, match="evicted or removed now count as whole: 1"):
+        back = relive.read(tmp_path / "a.npz")
     assert (back.get(back.ids)["reward"].tolist(), lengths(back)) == ([3, 4, 5, 6], [2])
+
+
+def test_lost_starts_are_reported_by_minari_and_by_a_copy(tmp_path):
+    buffer = ReplayBuffer(4)
+    obs = np.arange(6)
+    buffer.extend(obs=obs, next_obs=obs + 1, action=obs, reward=obs, done=obs % 3 == 2)
+    buffer.save(tmp_path / "kept")
+    with pytest.warns(relive.DataWarning, match="now count as whole: 1"):
+        relive.write(buffer, tmp_path / "walk-v0")
+    assert "now count as whole: 1" in read_steps(tmp_path / "kept", capacity=9)[1]
+
+
+def test_priorities_that_a_file_cannot_keep_are_reported(tmp_path):
+    buffer = ReplayBuffer(4, sampler=relive.Prioritized())
+    ids = buffer.extend(reward=[1, 2])
+    assert write_with_report(buffer, tmp_path / "a.csv").lines() == []
+    buffer.update_priorities(ids, [1, 5])
+    with pytest.warns(relive.DataWarning, match="Left out the priorities"):
+        relive.write(buffer, tmp_path / "a.csv")
 
 
 def test_a_newer_layout_is_refused(buffer, tmp_path):

@@ -25,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
         description="Import, inspect and export steps and agent episodes.",
         epilog=_OVERVIEW,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     top.add_argument("--version", action="version", version=f"relive {__version__}")
     commands = top.add_subparsers(dest="command", title="commands", metavar="COMMAND")
@@ -57,9 +58,8 @@ def _import(commands: Any) -> None:
     command.add_argument(
         "--capacity", metavar="N", type=_whole(1), help="a new DEST keeps N steps or episodes"
     )
-    _add_where(command)
     _add_json(command)
-    _add_reading(command, "--format")
+    _add_reading(command)
 
 
 def _export(commands: Any) -> None:
@@ -68,7 +68,7 @@ def _export(commands: Any) -> None:
         ("export", "exporting"),
         "write a buffer or a store to a file",
         "Steps: parquet, csv, npz or minari. Episodes: jsonl or parquet, csv for a summary, "
-        "or a training set for TRL: sft, dpo or kto. A final .gz, .bz2 or .zst compresses.",
+        "or a training set for TRL: sft, dpo or kto. A final .gz, .bz2, .xz or .zst compresses.",
         "run steps.parquet",
         "runs.db episodes.jsonl.zst",
         "runs.db sft.jsonl --format sft --where 'success == True'",
@@ -81,7 +81,8 @@ def _export(commands: Any) -> None:
     command.add_argument("--force", action="store_true", help="replace DEST if it exists")
     _add_where(command)
     _add_json(command)
-    _add_reading(command, "--from")
+    _add_table_options(command)
+    command.set_defaults(format=None)
 
 
 def _stats(commands: Any) -> None:
@@ -98,7 +99,7 @@ def _stats(commands: Any) -> None:
     command.add_argument("--by", metavar="KEY", help="a row for each value of a field or a tag")
     _add_where(command)
     _add_json(command)
-    _add_reading(command, "--format")
+    _add_reading(command)
 
 
 def _show(commands: Any) -> None:
@@ -119,7 +120,7 @@ def _show(commands: Any) -> None:
     )
     _add_where(command)
     _add_json(command)
-    _add_reading(command, "--format")
+    _add_reading(command)
 
 
 def _check(commands: Any) -> None:
@@ -133,7 +134,7 @@ def _check(commands: Any) -> None:
     )
     command.add_argument("path", metavar="PATH", help=_PATH)
     _add_json(command)
-    _add_reading(command, "--format")
+    _add_reading(command)
 
 
 def _view(commands: Any) -> None:
@@ -181,18 +182,19 @@ def _add_json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _add_reading(command: argparse.ArgumentParser, format_option: str) -> None:
-    group = command.add_argument_group("reading files")
-    group.add_argument(
-        format_option, dest="format", metavar="NAME", help="(default: found from the content)"
-    )
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--format", metavar="NAME", help="(default: found from the content)")
+    _add_table_options(command)
+
+
+def _add_table_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("reading a table of steps")
     group.add_argument(
         "--column",
-        "--columns",
         dest="columns",
         metavar="NAME=COLUMN",
-        type=_columns,
-        action="extend",
+        type=_column,
+        action="append",
         help="the table's column or glob for obs, action, reward, episode, step and so on; "
         "NAME= alone leaves it out",
     )
@@ -221,10 +223,8 @@ def _whole(least: int, most: int = 2**62) -> Callable[[str], int]:
     return convert
 
 
-def _columns(text: str) -> list[tuple[str, str]]:
-    """One NAME=COLUMN, or several with commas between them."""
-    parts = text.split(",")
-    pairs = [part.partition("=") for part in (parts if all("=" in p for p in parts) else [text])]
-    if not all(name.strip() and equals for name, equals, _ in pairs):
+def _column(text: str) -> tuple[str, str]:
+    name, equals, column = text.partition("=")
+    if not (name.strip() and equals):
         raise argparse.ArgumentTypeError("write a name, '=' and a column, as in action=item_id")
-    return [(name.strip(), column) for name, _, column in pairs]
+    return name.strip(), column

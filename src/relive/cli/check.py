@@ -5,6 +5,9 @@ from argparse import Namespace
 from relive.cli import places
 from relive.cli.display import counted, say, say_json
 from relive.errors import FormatError
+from relive.formats import (
+    is_store,
+)
 
 
 def run(options: Namespace) -> int:
@@ -12,7 +15,7 @@ def run(options: Namespace) -> int:
     try:
         with places.opened(options) as container:
             if not (problems := container.check()):
-                unit = "episodes" if places.is_store(container) else "steps"
+                unit = "episodes" if is_store(container) else "steps"
                 contents = counted(len(container), unit)
     except FormatError as error:
         problems = [str(error)]

@@ -2,15 +2,20 @@
 
 from argparse import Namespace
 
-from relive import formats
 from relive.cli import places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
-from relive.formats.files.sources import as_path
+from relive.formats import (
+    as_path,
+    is_store,
+    is_url,
+    stored_kind,
+    write_with_report,
+)
 
 
 def run(options: Namespace) -> int:
-    if places.is_url(options.dest) or formats.stored_kind(options.dest):
+    if is_url(options.dest) or stored_kind(options.dest):
         raise ArgumentError(
             f"{places.public_name(options.dest)} is a buffer or a database, and export writes "
             "files. Choose another DEST, or use relive import."
@@ -19,10 +24,10 @@ def run(options: Namespace) -> int:
     places.check_apart(options.path, options.dest)
     places.check_replaceable(dest, options.force)
     with places.opened(options) as container:
-        if not places.is_store(container):
+        if not is_store(container):
             places.refuse_for_steps(options, "where")
         chosen = {} if options.where is None else {"where": options.where}
-        report = formats.write_with_report(container, dest, options.to, **chosen)
+        report = write_with_report(container, dest, options.to, **chosen)
     places.say_notes(report)
     if options.json:
         counts = {"format": report.format, "unit": report.unit, "written": report.count}

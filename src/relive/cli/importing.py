@@ -8,12 +8,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import relive
-from relive import formats
 from relive.cli import places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
-from relive.formats.files.sources import as_path, plain_suffix
-from relive.formats.report import Report
+from relive.formats import (
+    Report,
+    as_path,
+    is_url,
+    kind_of,
+    plain_suffix,
+    read_with_report,
+    stored_kind,
+)
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".npz", ".hdf5", ".h5")
 
@@ -21,13 +27,13 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".np
 def run(options: Namespace) -> int:
     for source in options.sources:
         places.check_apart(source, options.dest)
-    if not places.is_url(options.dest) and plain_suffix(as_path(options.dest)) in _DATA_SUFFIXES:
+    if not is_url(options.dest) and plain_suffix(as_path(options.dest)) in _DATA_SUFFIXES:
         raise ArgumentError(
             f"The last argument, {options.dest}, is DEST, and its name is that of a data file. "
             "Add a DEST such as 'run' or 'runs.db'; or, to convert a file, use relive export."
         )
     columns = places.reading_arguments(options)["columns"]
-    kind = formats.kind_of(options.sources, options.format, columns)
+    kind = kind_of(options.sources, options.format, columns)
     report, added, total = (_steps if kind == "steps" else _episodes)(options)
     places.say_notes(report)
     dest = places.public_name(options.dest)
@@ -47,10 +53,9 @@ def run(options: Namespace) -> int:
 
 def _steps(options: Namespace) -> tuple[Report, int, int]:
     """The report, how many steps were added, and how many DEST then holds."""
-    places.refuse_for_steps(options, "where")
-    if places.is_url(options.dest):
+    if is_url(options.dest):
         raise ArgumentError("These are steps, which are kept in a folder. Give one as DEST.")
-    dest, stored = as_path(options.dest), formats.stored_kind(options.dest)
+    dest, stored = as_path(options.dest), stored_kind(options.dest)
     is_buffer = stored in ("snapshot", "mapped")
     if options.append and is_buffer:
         return _append_steps(options, dest, stored == "mapped")
@@ -64,7 +69,7 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
         folder = dest if in_place else stack.enter_context(places.replacing(dest))
         if options.mapped:
             arguments["path"] = folder
-        buffer, report = formats.read_with_report(options.sources, **arguments)
+        buffer, report = read_with_report(options.sources, **arguments)
         if isinstance(buffer, relive.ReplayBuffer) and not options.mapped:
             buffer.save(folder)
     return report, report.count, len(buffer)
@@ -74,7 +79,7 @@ def _append_steps(options: Namespace, dest: Path, is_mapped: bool) -> tuple[Repo
     if options.capacity is not None or options.mapped > is_mapped:
         raise ArgumentError(f"--append keeps {dest} as it was made. Drop --capacity and --mapped.")
     buffer = relive.ReplayBuffer.open(dest) if is_mapped else relive.load(dest)
-    report = formats.read_into(buffer, options.sources, **places.reading_arguments(options))
+    _, report = read_with_report(options.sources, into=buffer, **places.reading_arguments(options))
     if not is_mapped:
         buffer.save(dest)
     return report, report.count, len(buffer)
@@ -87,21 +92,14 @@ def _episodes(options: Namespace) -> tuple[Report, int, int]:
     with ExitStack() as stack:
         store = stack.enter_context(_destination_store(options, stack))
         before = len(store)
-        if options.where is None:
-            report = formats.read_into(store, options.sources, **arguments)
-        else:  # Filters run in a database.
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="relive-"))
-            staged = stack.enter_context(relive.EpisodeStore(Path(folder, "staged.db")))
-            report = formats.read_into(staged, options.sources, **arguments)
-            chosen = store.add_many(staged.iterate(options.where))
-            report.leave_out("episodes that --where does not match", len(staged) - len(chosen))
+        _, report = read_with_report(options.sources, into=store, **arguments)
         return report, len(store) - before, len(store)
 
 
 def _destination_store(options: Namespace, stack: ExitStack) -> "relive.EpisodeStore":
     """The store at DEST; or a draft of a new one, which takes its place when `stack` closes."""
     given = options.dest.removeprefix("sqlite:///")
-    stored = formats.stored_kind(given)
+    stored = stored_kind(given)
     if stored == "database":
         if options.capacity is not None:
             with relive.EpisodeStore(given) as store:
@@ -131,4 +129,4 @@ def _creating(dest: Path, capacity: int | None) -> Iterator[Path]:
                 dest.hardlink_to(draft)
                 return
         with relive.EpisodeStore(dest, capacity=capacity) as store:
-            formats.read_into(store, draft)
+            read_with_report(draft, into=store)

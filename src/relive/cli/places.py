@@ -10,12 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from relive import formats
 from relive.cli.display import say
 from relive.errors import ArgumentError
-from relive.formats.files.output import atomic_path
-from relive.formats.files.sources import as_path, is_minari
-from relive.formats.report import Report
+from relive.formats import (
+    Report,
+    as_path,
+    atomic_path,
+    is_minari,
+    is_store,
+    is_url,
+    read_with_report,
+    stored_kind,
+)
 
 _OWN_FILE = re.compile(r".*\.relive|\.?relive-.*|\.DS_Store")
 
@@ -24,10 +30,10 @@ _OWN_FILE = re.compile(r".*\.relive|\.?relive-.*|\.DS_Store")
 def opened(options: Namespace) -> Iterator[Any]:
     """The container at `options.path`, to read. What a file's reader left out is reported."""
     arguments = reading_arguments(options)
-    if formats.stored_kind(options.path) == "database":
+    if stored_kind(options.path) == "database":
         arguments["read_only"] = True
     container: Any
-    container, report = formats.read_with_report(options.path, **arguments)
+    container, report = read_with_report(options.path, **arguments)
     try:
         say_notes(report)
         yield container
@@ -48,11 +54,6 @@ def reading_arguments(options: Namespace) -> dict[str, Any]:
     }
 
 
-def is_store(container: Any) -> bool:
-    # Asking with isinstance would load SQLAlchemy for a buffer too.
-    return hasattr(container, "query")
-
-
 def refuse_for_steps(options: Namespace, *names: str) -> None:
     for name in names:
         if getattr(options, name) is not None:
@@ -62,10 +63,6 @@ def refuse_for_steps(options: Namespace, *names: str) -> None:
 def say_notes(report: Report) -> None:
     for line in report.lines():
         say(f"note: {line}", sys.stderr)
-
-
-def is_url(path: str) -> bool:
-    return "://" in path
 
 
 def public_name(path: str) -> str:

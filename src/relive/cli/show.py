@@ -14,7 +14,11 @@ import relive
 from relive.cli import places
 from relive.cli.display import as_text, say, say_json, say_table, shortened
 from relive.errors import ArgumentError, IdError
-from relive.formats.conversations.chat import text_of
+from relive.formats import (
+    by_name,
+    is_store,
+    text_of,
+)
 
 if TYPE_CHECKING:
     from relive import Episode, EpisodeStore, ReplayBuffer
@@ -29,7 +33,7 @@ def run(options: Namespace) -> int:
     if options.id is not None and options.where is not None:
         raise ArgumentError("Give an ID to show, or --where to list episodes, not both.")
     with places.opened(options) as container:
-        if places.is_store(container):
+        if is_store(container):
             (_list_episodes if options.id is None else _show_episode)(container, options)
         else:
             places.refuse_for_steps(options, "where")
@@ -155,7 +159,7 @@ def _show_step(buffer: "ReplayBuffer", options: Namespace) -> None:
         raise IdError(f"The buffer holds no step {options.id!r}. {held}")
     batch, location = buffer.get([step_id]), buffer.locate([step_id])
     place = {name: int(getattr(location, name)[0]) for name in ("episode", "index", "remaining")}
-    fields = dict(_leaves(dict(batch), ""))
+    fields = {name: np.asarray(rows[0]) for name, rows in by_name(batch).items()}
     if options.json:
         ends = {"first": batch.first[0], "last": batch.last[0]}
         say_json({"id": step_id, **place, **ends, "fields": fields})
@@ -168,12 +172,3 @@ def _show_step(buffer: "ReplayBuffer", options: Namespace) -> None:
     for name, value in fields.items():
         label = name.ljust(max(map(len, fields)) + 2)
         say(label + np.array2string(value, 100, threshold=threshold, separator=", ", prefix=label))
-
-
-def _leaves(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
-    """The first row of each array within dicts and tuples, by its dotted name."""
-    if isinstance(value, np.ndarray):
-        yield name[1:], np.asarray(value[0])
-        return
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from _leaves(item, f"{name}.{key}")

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 from relive.cli import places
 from relive.cli.display import say, say_json, say_table, shortened
 from relive.errors import NotEnoughData
+from relive.formats import (
+    is_store,
+)
 
 if TYPE_CHECKING:
     from relive import EpisodeStore, ReplayBuffer
@@ -17,7 +20,7 @@ _MEANS = ("count", "success_rate", "mean_reward", "mean_length")
 
 def run(options: Namespace) -> int:
     with places.opened(options) as container:
-        if not places.is_store(container):
+        if not is_store(container):
             places.refuse_for_steps(options, "by", "where")
             _steps(container, options)
         elif options.by is None:

@@ -1,19 +1,36 @@
-"""Reading and writing files of steps and of agent episodes."""
+"""Files of steps and of agent episodes.
 
-from relive.errors import DataWarning
-from relive.formats.reading import kind_of, read, read_into, read_with_report
+`read` and `write` are public, as `relive.read` and `relive.write`. The other names here are all
+that the command line and the viewer use.
+"""
+
+from relive.formats.agents.messages import steps_at
+from relive.formats.agents.plain import to_plain
+from relive.formats.conversations.chat import text_of
+from relive.formats.files.output import atomic_path
+from relive.formats.files.sources import as_path, is_minari, plain_suffix
+from relive.formats.reading import kind_of, read, read_with_report
 from relive.formats.report import Report
-from relive.formats.stored import stored_kind
+from relive.formats.stored import is_store, is_url, stored_kind
+from relive.formats.tables.trees import by_name
 from relive.formats.writing import write, write_with_report
 
 __all__ = [
-    "DataWarning",
     "Report",
+    "as_path",
+    "atomic_path",
+    "by_name",
+    "is_minari",
+    "is_store",
+    "is_url",
     "kind_of",
+    "plain_suffix",
     "read",
-    "read_into",
     "read_with_report",
+    "steps_at",
     "stored_kind",
+    "text_of",
+    "to_plain",
     "write",
     "write_with_report",
 ]

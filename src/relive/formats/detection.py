@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
 from relive.formats.agents import reading as agents
+from relive.formats.agents.parquet import is_parquet
 from relive.formats.files.records import looks_like_json
 from relive.formats.files.sources import Source, find_sources
 from relive.formats.report import Report
@@ -80,7 +81,7 @@ def _identify(source: Source, format: str | None, names: Names) -> tuple[Kind, s
 
 
 def _may_be_agents(source: Source) -> bool:
-    return source.head.startswith(b"PAR1") or looks_like_json(source)
+    return is_parquet(source) or looks_like_json(source)
 
 
 def _unknown(source: Source) -> str:

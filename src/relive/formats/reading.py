@@ -1,22 +1,23 @@
-"""The way in: `read`, and `read_into` for a container that exists already."""
+"""The way in: `read`."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import relive
-from relive.errors import ArgumentError, CapacityError, FieldError, FormatError, ReliveError
+from relive.errors import ArgumentError, CapacityError, ReliveError
 from relive.formats.agents.reading import read_episodes
+from relive.formats.conversations import loading as episode_loading
 from relive.formats.detection import Kind, find
 from relive.formats.files import progress
 from relive.formats.report import Report
 from relive.formats.steps.frames import is_frame
 from relive.formats.steps.reading import Options, read_files, read_frame
-from relive.formats.stored import is_url, new_store, stored_kind
+from relive.formats.stored import is_store, is_url, new_store, stored_kind
 from relive.formats.tables import loading
 from relive.formats.tables.export import Export
 from relive.formats.tables.loading import Transform
@@ -28,10 +29,14 @@ _OPENING_OPTIONS = {"snapshot": {"device"}, "mapped": {"seed"}}
 
 
 class _Data(NamedTuple):
-    """`items` are `Steps`, or episodes, and are read only as they are taken."""
+    """`items` are `Steps`, or episodes, and are read only as they are taken.
+
+    `growing` gains the ids of the episodes to which a later log may add steps.
+    """
 
     kind: Kind
     items: Iterable[Any]
+    growing: Set[Any] = frozenset()
 
 
 def read(
@@ -43,6 +48,7 @@ def read(
     time_limit: int | None = None,
     episodic: bool = True,
     transform: Transform | None = None,
+    into: Container | None = None,
     **container_options: Any,
 ) -> Any:
     """A `ReplayBuffer` or an `EpisodeStore`, whichever `source` holds.
@@ -52,14 +58,23 @@ def read(
 
     `columns` maps relive's names to the file's, by name or glob. Where a table has no end flags,
     an episode's end is a termination unless it has `time_limit` steps or `episodic` is false.
-    `transform` maps one episode's fields to new ones, or to None to drop it. Other keywords go
-    to the container, as `path=` for a mapped buffer does. With no other source, `path=` is it.
+    `transform` maps one episode's fields to new ones, or to None to drop it.
+
+    `into` is a container to add the data to, and to return; faulty data adds nothing. Otherwise
+    the other keywords go to a new one, as `path=` for a mapped buffer does. With no other source,
+    `path=` is it.
     """
     if source is None:
         source = container_options.pop("path", None)
-    how: dict[str, Any] = {"columns": columns, "time_limit": time_limit, "episodic": episodic}
     container, report = read_with_report(
-        source, format=format, transform=transform, **how, **container_options
+        source,
+        format=format,
+        columns=columns,
+        time_limit=time_limit,
+        episodic=episodic,
+        transform=transform,
+        into=into,
+        **container_options,
     )
     report.warn()
     return container
@@ -74,48 +89,33 @@ def read_with_report(
     time_limit: int | None = None,
     episodic: bool = True,
     transform: Transform | None = None,
+    into: Container | None = None,
     **container_options: Any,
 ) -> tuple[Container, Report]:
     """As `read`, with a `Report` in place of the warning. After an error nothing is left behind."""
     source, report = _alone(source), Report()
     options = Options(Names(columns), time_limit, episodic)
-    if transform is None and not options.given:
+    if into is None and transform is None and not options.given:
         opened = _opened(source, container_options, report)
         if opened is not None:
             return opened, report
     with _data(source, format, options, transform, report) as data:
+        if into is not None:
+            _check_destination(data.kind, into, container_options)
+            return _filled(into, data, report), report
         _check_options(data.kind, container_options)
         if data.kind == "steps":
             return loading.new_buffer(data.items, container_options, report), report
         with new_store(container_options) as store:
-            _add_episodes(store, data.items, report)
-        return store, report
+            return _filled(store, data, report), report
 
 
-def read_into(
-    container: Container,
-    path: Any,
-    *,
-    format: str | None = None,
-    columns: Wishes | None = None,
-    time_limit: int | None = None,
-    episodic: bool = True,
-    transform: Transform | None = None,
-) -> Report:
-    """Add what `read` would give to a container. If the data has a fault, nothing is added."""
-    report, options = Report(), Options(Names(columns), time_limit, episodic)
-    with _data(_alone(path), format, options, transform, report) as data:
-        if data.kind == "steps" and isinstance(container, relive.ReplayBuffer):
-            loading.add_to(container, data.items, report)
-        elif data.kind == "episodes" and hasattr(container, "add_many"):
-            _add_episodes(container, data.items, report)
-        else:
-            wanted = "a ReplayBuffer" if data.kind == "steps" else "an EpisodeStore"
-            raise ArgumentError(
-                f"The source holds {data.kind}, which go into {wanted}, not into a "
-                f"{type(container).__name__}. Choose another destination."
-            )
-    return report
+def _filled(container: Any, data: _Data, report: Report) -> Any:
+    if data.kind == "steps":
+        loading.add_to(container, data.items, report)
+    else:
+        episode_loading.add_to(container, data.items, data.growing, report)
+    return container
 
 
 def kind_of(path: Any, format: str | None = None, columns: Wishes | None = None) -> Kind:
@@ -162,11 +162,11 @@ def _data(
         raise ArgumentError(f"transform must be a function of one episode, not {transform!r}.")
     try:
         with ExitStack() as stack:
-            kind, items = _untransformed(path, format, options, report, stack)
+            data = _untransformed(path, format, options, report, stack)
             if transform is not None:
-                apply = loading.transformed if kind == "steps" else _transformed_episodes
-                items = apply(items, transform, report)
-            yield _Data(kind, items)
+                apply = loading.transformed if data.kind == "steps" else episode_loading.transformed
+                data = data._replace(items=apply(data.items, transform, report))
+            yield data
     except MemoryError as error:
         if isinstance(error, ReliveError):
             raise
@@ -191,36 +191,23 @@ def _untransformed(
         report.count = 0
         if stored == "database":
             return _Data("episodes", stack.enter_context(container).iterate())
-        return _Data("steps", [Export(container).steps(str(path))])
+        return _Data("steps", [Export(container, report).steps(str(path), report)])
     stack.enter_context(progress.reading([source for source, _ in found.files]))
     if found.kind == "steps":
         return _Data("steps", read_files(found.files, options, report))
-    return _Data("episodes", read_episodes(found.files, report))
+    growing: set[Any] = set()
+    return _Data("episodes", read_episodes(found.files, growing, report), growing)
 
 
-def _transformed_episodes(
-    episodes: Iterable[Any], transform: Transform, report: Report
-) -> Iterator[Any]:
-    for episode in episodes:
-        result = transform(dict(episode) if isinstance(episode, Mapping) else episode.to_dict())
-        if result is None:
-            report.leave_out("episodes for which transform gave None")
-        else:
-            yield result
-
-
-def _add_episodes(store: Any, episodes: Iterable[Any], report: Report) -> None:
-    try:
-        ids = store.add_many(episodes)
-    except FieldError as error:
-        if not report.where or not (prefix := re.match(r"episodes\[\d+\]: ", str(error))):
-            raise
-        raise FormatError(f"{report.where}: {str(error)[prefix.end() :]}") from None
-    report.count = len(ids)
-    read = len(set(ids))
-    report.leave_out("copies of an episode that was read already", len(ids) - read)
-    if read > (held := len(store)):
-        report.note(f"The {read:,} episodes exceed the store's limits, so it holds {held:,}.")
+def _check_destination(kind: Kind, into: Any, options: Mapping[str, Any]) -> None:
+    if not (isinstance(into, relive.ReplayBuffer) if kind == "steps" else is_store(into)):
+        wanted = "a ReplayBuffer" if kind == "steps" else "an EpisodeStore"
+        raise ArgumentError(
+            f"The source holds {kind}, which go into {wanted}, not into a "
+            f"{type(into).__name__}. Choose another destination."
+        )
+    if options:
+        raise ArgumentError(f"{min(options)}= is for a new container. Drop it, or drop into=.")
 
 
 def _check_options(kind: Kind, options: Mapping[str, Any]) -> None:

@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import relive
 from relive.formats.files.sources import as_path, is_open_database
-
-if TYPE_CHECKING:
-    from relive.episodes import EpisodeStore
 
 StoredKind = Literal["snapshot", "mapped", "database"]
 
 _URL = re.compile(r"[A-Za-z][\w+]+://")
+
+
+def is_store(container: object) -> bool:
+    # Asking with isinstance would load SQLAlchemy for a buffer too.
+    return hasattr(container, "add_many")
 
 
 def is_url(path: object) -> bool:
@@ -44,14 +47,12 @@ def _is_sqlite(path: Path) -> bool:
 
 
 @contextmanager
-def new_store(options: Mapping[str, Any]) -> Iterator["EpisodeStore"]:
+def new_store(options: Mapping[str, Any]) -> Iterator["relive.EpisodeStore"]:
     """A store to fill. After an error it is closed, and a file that was made for it is deleted."""
-    from relive.episodes import EpisodeStore
-
     url = options.get("url")
     name = re.sub(r"^sqlite[\w+]*:///", "", str(url))
     made = url is not None and not is_url(name) and not os.path.lexists(as_path(name))
-    store = EpisodeStore(**options)
+    store = relive.EpisodeStore(**options)
     try:
         yield store
     except BaseException:

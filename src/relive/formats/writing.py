@@ -11,7 +11,7 @@ from relive.formats.agents.writing import write_episodes
 from relive.formats.files.sources import as_path
 from relive.formats.report import Report
 from relive.formats.steps.writing import write_steps
-from relive.formats.stored import is_url, stored_kind
+from relive.formats.stored import is_store, is_url, stored_kind
 
 
 def write(
@@ -30,14 +30,14 @@ def write_with_report(
 ) -> Report:
     """As `write`, with a `Report` in place of the warning."""
     if is_url(path):
-        raise ArgumentError("write makes a file, and takes no URL. Use read_into for a database.")
+        raise ArgumentError("write makes a file. For a database, call read with url= or into=.")
     target = as_path(path)
     if stored := stored_kind(target):
         raise ArgumentError(f"{target} holds a {stored} container already. Write to another path.")
     if not isinstance(format, str | None):
         raise ArgumentError(f"format must be a name such as 'parquet', not {format!r}.")
     format = format and format.lower()
-    if hasattr(container, "add_many"):
+    if is_store(container):
         return write_episodes(container, target, format, options)
     if not isinstance(container, relive.ReplayBuffer):
         raise ArgumentError(

@@ -39,8 +39,8 @@ def test_a_format_is_found_from_the_content_and_is_added_once(name, tmp_path):
     path = save(tmp_path / "log.txt", RECORDS[name])
     store, report = formats.read_with_report(path)
     assert (report.format, report.lines(), len(store)) == (name, [], 1)
-    formats.read_into(store, path)
-    formats.read_into(store, path, format=name)
+    formats.read_with_report(path, into=store)
+    formats.read_with_report(path, format=name, into=store)
     assert len(store) == 1
 
 
@@ -86,7 +86,7 @@ def test_keywords_and_numbers_are_understood_however_they_are_spelled(read):
 
 def test_an_unknown_role_is_kept_and_reported(tmp_path):
     messages = [{"role": "critic", "content": "a"}]
-    with pytest.warns(formats.DataWarning, match="a role other than"):
+    with pytest.warns(relive.DataWarning, match="a role other than"):
         (episode,) = relive.read(save(tmp_path / "log", {"messages": messages}))
     assert episode.steps == messages
 
@@ -100,7 +100,7 @@ def test_long_prompts_that_start_alike_are_different_tasks(read):
 def test_equal_rollouts_in_one_file_all_count(tmp_path):
     path = save(tmp_path / "4.jsonl", *[RECORDS["verl"]] * 3, {**RECORDS["verl"], "step": 5})
     store = relive.read(path)
-    formats.read_into(store, path)
+    formats.read_with_report(path, into=store)
     groups = store.groups()
     assert sorted((group.episodes[0].version, len(group)) for group in groups) == [(4, 3), (5, 1)]
 
@@ -108,7 +108,7 @@ def test_equal_rollouts_in_one_file_all_count(tmp_path):
 def test_a_file_that_grew_adds_only_what_is_new(tmp_path):
     records = [{"messages": chat("a", answer)} for answer in "xxyx"]
     store = relive.read(save(tmp_path / "log", *records[:2]))
-    formats.read_into(store, save(tmp_path / "log", *records))
+    formats.read_with_report(save(tmp_path / "log", *records), into=store)
     assert [episode.steps[1]["content"] for episode in store] == list("xxyx")
 
 
@@ -189,7 +189,7 @@ def test_log_probabilities_that_do_not_line_up_are_set_aside_and_reported(tmp_pa
     record = copy.deepcopy(RECORDS["atif"])
     metrics = {"prompt_token_ids": [1], "completion_token_ids": [2, 3], "logprobs": [-1.0]}
     record["steps"][3]["metrics"] = metrics
-    with pytest.warns(formats.DataWarning, match="unaligned_logprobs"):
+    with pytest.warns(relive.DataWarning, match="unaligned_logprobs"):
         (episode,) = relive.read(save(tmp_path / "t.json", record))
     assert "logprobs" not in episode.steps[3]
     assert episode.steps[3]["metrics"] == {"unaligned_logprobs": [-1.0]}
@@ -236,15 +236,45 @@ def test_an_aworld_task_may_lie_in_several_files_that_overlap(has_ids, tmp_path)
     save(tmp_path / "1.jsonl", *rows[1:], aworld_row("b", 0))
     save(tmp_path / "2.jsonl", *rows[:2])
     store = relive.read(tmp_path)
-    formats.read_into(store, tmp_path)
+    formats.read_with_report(tmp_path, into=store)
     assert [step["observation"] for step in store.get("a").steps] == [0, 1, 2, 3]
     assert (len(store), store.get("a").reward) == (2, 4)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_an_aworld_task_that_grew_is_extended_and_never_shrinks(has_ids, tmp_path):
+    rows = [aworld_row("a", step, state=step, reward_t=1) for step in range(4)]
+    rows = rows if has_ids else [{**row, "id": None} for row in rows]
+    early = save(tmp_path / "early", rows[0], rows[2])
+    store = relive.read(early)
+    store.update("a", quality=0.5)
+    with pytest.warns(relive.DataWarning, match="had grown were extended: 1"):
+        relive.read(save(tmp_path / "late", *rows, aworld_row("b", 0)), into=store)
+    relive.read(early, into=store)
+    assert [step["observation"] for step in store.get("a").steps] == [0, 1, 2, 3]
+    assert (len(store), store.get("a").reward, store.get("a").quality) == (2, 4, 0.5)
+
+
+def test_a_late_reward_reaches_a_stored_aworld_task(tmp_path):
+    rows = [aworld_row("a", 0, state=float("nan")), aworld_row("a", 0, reward_t=2)]
+    store = relive.read(save(tmp_path / "log", rows[0]))
+    formats.read_with_report(save(tmp_path / "log", *rows), into=store)
+    assert (store.get("a").length, store.get("a").reward) == (1, 2)
+
+
+def test_another_run_under_an_aworld_id_is_refused_and_nothing_grows(tmp_path):
+    store = relive.read(save(tmp_path / "log", aworld_row("a", 0), aworld_row("b", 0, state=1)))
+    before = list(store)
+    rows = [aworld_row("a", 0), aworld_row("a", 1), aworld_row("b", 0, state=2)]
+    with pytest.raises(FormatError, match=r"id 'b' is taken"):
+        relive.read(save(tmp_path / "log", *rows), into=store)
+    assert list(store) == before
 
 
 def test_a_record_that_two_files_hold_is_reported(tmp_path):
     for name in ("1.jsonl", "2.jsonl"):
         save(tmp_path / name, RECORDS["verl"])
-    with pytest.warns(formats.DataWarning, match="copies of an episode.*: 1"):
+    with pytest.warns(relive.DataWarning, match="copies of an episode.*: 1"):
         assert len(relive.read(tmp_path)) == 1
 
 
@@ -290,7 +320,7 @@ def test_a_bad_record_is_named_by_file_and_line_and_nothing_is_added(record, cau
     path = save(tmp_path / "log.jsonl", RECORDS["openai"], record, RECORDS["verl"])
     store = EpisodeStore()
     with pytest.raises(FormatError, match=rf"log.jsonl, line 2: .*{cause}"):
-        formats.read_into(store, path)
+        formats.read_with_report(path, into=store)
     assert len(store) == 0
 
 
@@ -316,7 +346,7 @@ def test_no_damage_to_a_record_gives_a_crash(name, tmp_path):
     store, refused = EpisodeStore(), 0
     for record in damaged(RECORDS[name]):
         try:
-            formats.read_into(store, save(tmp_path / "log", RECORDS[name], record))
+            formats.read_with_report(save(tmp_path / "log", RECORDS[name], record), into=store)
         except ReliveError:
             refused += 1
     assert refused
@@ -332,7 +362,7 @@ def test_memory_does_not_grow_with_the_file(kind, tmp_path):
     }
     path = save(tmp_path / "big.jsonl", *map(records[kind], range(1000)))
     tracemalloc.start()
-    episodes = read_episodes([(Source(path), kind)], Report())
+    episodes = read_episodes([(Source(path), kind)], set(), Report())
     steps = sum(len(episode["steps"]) for episode in episodes)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -55,7 +55,7 @@ def test_episodes_read_back_equal(name, episodes, tmp_path):
         store.add_many(episodes)
         relive.write(store, tmp_path / name)
         assert episodes_in(tmp_path / name) == list(store)
-        formats.read_into(store, tmp_path / name)
+        formats.read_with_report(tmp_path / name, into=store)
         assert len(store) == len(episodes)
 
 
@@ -105,7 +105,7 @@ def test_text_in_csv_stays_text_in_a_spreadsheet(tmp_path):
     risky = ["=1+1", " @SUM(A1)", "-2", "\tx", "007", "12e45", "1/2", "TRUE", "'quoted"]
     store = EpisodeStore()
     store.add_many({"task": text, "reward": -1, "=tag": [1]} for text in [*risky, 'Zürich,\n"x"'])
-    with pytest.warns(formats.DataWarning, match="without the steps"):
+    with pytest.warns(relive.DataWarning, match="without the steps"):
         relive.write(store, tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         found = list(csv.DictReader(file))

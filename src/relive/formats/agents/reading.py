@@ -80,8 +80,13 @@ def _first_dialect(source: Source) -> str | None:
     return None
 
 
-def read_episodes(files: Iterable[tuple[Source, str]], report: Report) -> Iterator[Json]:
-    """The files' episodes. Each record is read as what it looks like, else as its file's format."""
+def read_episodes(
+    files: Iterable[tuple[Source, str]], growing: set[Any], report: Report
+) -> Iterator[Json]:
+    """The files' episodes. Each record is read as what it looks like, else as its file's format.
+
+    `growing` gains the ids of those that are logged a step at a time.
+    """
     with aworld.Gatherer() as rows:
         for source, format in files:
             seen: dict[int, int] = {}
@@ -92,6 +97,7 @@ def read_episodes(files: Iterable[tuple[Source, str]], report: Report) -> Iterat
                     yield episode if episode.get("id") is not None else _named(episode, seen)
         for episode, file in rows.episodes():
             report.where = f"{file}, task_id {episode['id']!r}"
+            growing.add(episode["id"])
             yield episode
 
 

@@ -16,7 +16,7 @@ from relive.formats.report import Report
 if TYPE_CHECKING:
     from relive.episodes import Episode, EpisodeStore
 
-_EXACT = {"jsonl": native.write, "relive": native.write, "parquet": parquet.write}
+_EXACT = {"jsonl": native.write, "parquet": parquet.write}
 _TRAINING = {
     "sft": (sets.sft, ("messages", "tools")),
     "dpo": (sets.dpo, ("prompt", "chosen", "rejected", "tools")),

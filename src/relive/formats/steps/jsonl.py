@@ -11,7 +11,7 @@ from relive.formats.files.records import Record, json_records
 from relive.formats.files.sources import Source
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import MAX_KEYS, Table
-from relive.formats.tables.names import Names
+from relive.formats.tables.names import ESSENTIAL, Names
 
 _ROWS_AT_ONCE = 4096
 
@@ -55,7 +55,7 @@ def _rows_of(record: Record, names: Names) -> list[Any]:
     if all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in value.values()):
         index = dict.fromkeys(chain.from_iterable(value.values()))
         return [{name: column.get(row) for name, column in value.items()} for row in index]
-    if any(names.role(name) in ("obs", "action", "reward") for name in value):
+    if any(names.role(name) in ESSENTIAL for name in value):
         return [value]
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         header = list(map(str, value["columns"]))

@@ -20,7 +20,7 @@ from relive.formats.steps import arrow
 from relive.formats.tables import trees
 from relive.formats.tables.columns import Array
 from relive.formats.tables.export import Export
-from relive.formats.tables.loading import Steps, episode_rows, flagged
+from relive.formats.tables.loading import Steps, episode_rows, flagged, mention_lost_starts
 
 MAIN_FILE = "main_data.hdf5"
 WRITTEN_VERSION = "0.5.4"
@@ -197,6 +197,7 @@ def write(export: Export, path: Path, report: Report, dataset_id: str | None = N
     dataset_id = dataset_id or (name if _ID.fullmatch(name) else f"{name}-v0")
     if not _ID.fullmatch(dataset_id):
         raise ArgumentError(f"dataset_id must be like 'group/name-v0', not {dataset_id!r}.")
+    mention_lost_starts(export.episode, export.step, report)
     episodes, ranges = episode_rows(export.episode), dict[trees.KeyPath, tuple[int, int]]()
     with atomic_path(path) as draft, Bar("Writing", len(export.ids)) as bar:
         (draft / "data").mkdir(parents=True)

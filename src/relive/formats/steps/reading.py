@@ -16,7 +16,7 @@ from relive.formats.steps import arrow, csv, d4rl, frames, jsonl, minari, npz, r
 from relive.formats.tables import interpretation, layout
 from relive.formats.tables.columns import Table, join_tables
 from relive.formats.tables.loading import Steps
-from relive.formats.tables.names import Names
+from relive.formats.tables.names import ESSENTIAL, Names
 
 FORMATS = ("csv", "jsonl", "parquet", "arrow", "npz", "d4rl", "minari", "rllib")
 ALIASES = {"tsv": "csv", "coach": "csv", "json": "jsonl", "feather": "arrow"}
@@ -77,7 +77,7 @@ def _is_meant_as_json(source: Source) -> bool:
 
 
 def _describe_steps(header: Iterable[str], names: Names) -> bool:
-    return any(names.role(name) in ("obs", "action", "reward", *names.wishes) for name in header)
+    return any(names.role(name) in (*ESSENTIAL, *names.wishes) for name in header)
 
 
 def read_files(
@@ -95,11 +95,12 @@ def read_files(
             yield from _steps(waiting, options, report)
             yield from minari.read(source, report)
             continue
-        waiting.append(join_tables(_pieces(source, format, options.names, report)))
-        if not len(waiting[-1]) and layout.LAYOUT_COLUMN in waiting[-1].columns:
-            waiting.pop()  # The CSV of an empty buffer has no row for its description.
-        elif not options.names.wishes and (steps := layout.restored(waiting[-1])) is not None:
-            waiting.pop()
+        table = join_tables(_pieces(source, format, options.names, report))
+        if not len(table) and layout.LAYOUT_COLUMN in table.columns:
+            continue  # The CSV of an empty buffer has no row for its description.
+        if options.names.wishes or (steps := layout.restored(table, report)) is None:
+            waiting.append(table)
+        else:
             yield from _steps(waiting, options, report)
             yield steps
     yield from _steps(waiting, options, report)

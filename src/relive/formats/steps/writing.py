@@ -26,8 +26,9 @@ def write_steps(
         )
     if unknown := options.keys() - ({"dataset_id"} if format == "minari" else set()):
         raise ArgumentError(f"Writing steps as {format} has no option {min(unknown)!r}.")
-    steps = Export(buffer)
-    report = Report(format, "steps", len(steps.ids), files=1)
+    report = Report(format, "steps", files=1)
+    steps = Export(buffer, report)
+    report.count = len(steps.ids)
     match format:
         case "minari":
             minari.write(steps, path, report, **options)

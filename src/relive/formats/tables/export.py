@@ -11,16 +11,17 @@ import numpy as np
 
 import relive
 from relive.errors import ArgumentError
+from relive.formats.report import Report
 from relive.formats.tables import trees
 from relive.formats.tables.columns import Array
 from relive.formats.tables.layout import LAYOUT_COLUMN, Layout, Stored
-from relive.formats.tables.loading import Steps, flagged
+from relive.formats.tables.loading import Steps, flagged, mention_lost_starts
 
 
 class Export:
     """The steps that a buffer holds now, oldest first, read a piece at a time."""
 
-    def __init__(self, buffer: relive.ReplayBuffer) -> None:
+    def __init__(self, buffer: relive.ReplayBuffer, report: Report) -> None:
         # Other processes may write to a mapped buffer; a copy of it holds still.
         self.buffer = buffer if buffer.path is None else copy.deepcopy(buffer)
         self.ids = _on_host(self.buffer.ids)
@@ -33,6 +34,9 @@ class Export:
             names = [name for name in ("terminated", "done", "truncated") if name in self.sample]
             flags = self.buffer.get(self.ids, fields=names)
             self.cut = _on_host(flags.last) & ~flagged(trees.mapped(_on_host, flags), len(self.ids))
+            is_prioritized = isinstance(self.buffer.sampler, relive.Prioritized)
+            if is_prioritized and np.ptp(_on_host(self.buffer.priorities(self.ids))):
+                report.note("Left out the priorities. A snapshot, from buffer.save, keeps them.")
 
     def read(self, ids: Array, fields: list[str] | None = None) -> dict[str, Any]:
         return trees.mapped(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
@@ -42,7 +46,8 @@ class Export:
         count = values_at_once // (width + 3) + 1
         return (slice(start, start + count) for start in range(0, len(self.ids), count))
 
-    def steps(self, origin: str) -> Steps:
+    def steps(self, origin: str, report: Report) -> Steps:
+        mention_lost_starts(self.episode, self.step, report)
         storage = {
             name: relive.Field(stack_axis=field.stack_axis, compress=field.compress)
             for name, field in self.buffer.fields.items()
@@ -88,11 +93,9 @@ class Export:
         return {**columns, layout.cut: self.cut[rows]}
 
     def refuse_complex(self, format: str) -> None:
-        for path, array in trees.leaves(self.sample):
+        for name, array in trees.by_name(self.sample).items():
             if array.dtype.kind == "c" or array.dtype.itemsize > 8:
-                raise ArgumentError(
-                    f"{format} cannot hold '{trees.dotted(path)}', a {array.dtype}. Write NPZ."
-                )
+                raise ArgumentError(f"{format} cannot hold '{name}', a {array.dtype}. Write NPZ.")
 
 
 def _on_host(array: Any) -> Array:

@@ -10,10 +10,10 @@ from relive.formats.report import Report
 from relive.formats.tables import trees
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
-from relive.formats.tables.names import Choice
+from relive.formats.tables.names import ESSENTIAL, Choice
 from relive.formats.tables.threads import in_shares
 
-_VITAL = ("obs", "next_obs", "action", "reward")
+_VITAL = (*ESSENTIAL, "next_obs")
 
 
 class Fields:

@@ -1,6 +1,7 @@
 """The description in relive's own files of steps, by which they read back exactly."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,10 +9,11 @@ import numpy as np
 
 import relive
 from relive.errors import FormatError
+from relive.formats.report import Report
 from relive.formats.tables import trees
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table
-from relive.formats.tables.loading import Steps
+from relive.formats.tables.loading import Steps, mention_lost_starts
 
 VERSION = 1
 LAYOUT_COLUMN = "relive"
@@ -43,7 +45,7 @@ class Layout(msgspec.Struct):
         return json.dumps(body, separators=(",", ":"))
 
 
-def restored(table: Table) -> Steps | None:
+def restored(table: Table, report: Report) -> Steps | None:
     """The steps as they were written, or None if the table has been edited beyond that."""
     if table.layout is None:
         return None
@@ -80,9 +82,8 @@ def restored(table: Table) -> Steps | None:
     order = np.argsort(episode, kind="stable")
     if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) != 1)).any():
         return None
-    wishes = {
-        n: relive.Field(stack_axis=f.stack_axis, compress=f.compress) for n, f in storage.items()
-    }
+    mention_lost_starts(episode, step, report)
+    wishes = {name: replace(field, dtype=None) for name, field in storage.items()}
     return Steps(fields, episode, cut.astype(bool), table.name, wishes, layout.metadata)
 
 

@@ -60,6 +60,15 @@ def episode_rows(episode: Array) -> list[Array]:
     return sorted(groups, key=lambda rows: rows[0])
 
 
+def mention_lost_starts(episode: Array, step: Array, report: Report) -> None:
+    """A buffer cannot be told that an episode began before the first step that it is given."""
+    if lost := len(np.unique(episode)) - np.count_nonzero(step == 0):
+        report.note(
+            f"Episodes whose first steps had been evicted or removed now count as whole: {lost:,}. "
+            "A snapshot, from buffer.save, keeps them apart."
+        )
+
+
 def transformed(parts: Iterable[Steps], transform: Transform, report: Report) -> Iterator[Steps]:
     """Each episode as `transform` makes it. One that had ended still ends, if only as a cut."""
     for part in parts:
@@ -72,7 +81,7 @@ def transformed(parts: Iterable[Steps], transform: Transform, report: Report) ->
             fields = trees.mapped(_as_array, result) if isinstance(result, Mapping) else {}
             lengths = {array.shape[:1] for _, array in trees.leaves(fields)}
             if len(lengths) != 1 or () in lengths:
-                shapes = {trees.dotted(path): array.shape for path, array in trees.leaves(fields)}
+                shapes = {name: array.shape for name, array in trees.by_name(fields).items()}
                 raise ArgumentError(
                     "transform must return None, or a dict of arrays with a row for each step, "
                     f"not {shapes or type(result).__name__}."
@@ -125,7 +134,7 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
     stored = {name: relive.Field(kept.shape, kept.dtype) for name, kept in buffer.fields.items()}
     scratch = None
     for part in parts:
-        names = {trees.dotted(path) for path, _ in trees.leaves(part.fields)}
+        names = trees.by_name(part.fields)
         if scratch is None:
             scratch = relive.ReplayBuffer(1, fields={k: v for k, v in stored.items() if k in names})
         with _naming(part):

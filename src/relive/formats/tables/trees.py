@@ -53,5 +53,10 @@ def _taken(array: Any, rows: Any) -> Any:
     return taken
 
 
+def by_name(tree: Any) -> dict[str, Any]:
+    """The leaves under their dotted names."""
+    return {dotted(path): leaf for path, leaf in leaves(tree)}
+
+
 def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))

@@ -1,0 +1,94 @@
+"""Putting episodes into a store."""
+
+import re
+import tempfile
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import relive
+from relive.errors import FieldError, FormatError
+from relive.formats.agents.plain import to_plain
+from relive.formats.conversations.chat import Step
+from relive.formats.report import Report
+
+
+def transformed(
+    episodes: Iterable[Any], transform: Callable[[dict[str, Any]], Any], report: Report
+) -> Iterator[Any]:
+    for episode in episodes:
+        result = transform(dict(episode) if isinstance(episode, Mapping) else episode.to_dict())
+        if result is None:
+            report.leave_out("episodes for which transform gave None")
+        else:
+            yield result
+
+
+def add_to(
+    store: "relive.EpisodeStore", episodes: Iterable[Any], growing: Container[Any], report: Report
+) -> None:
+    """Add all of the episodes or none. One whose id is in `growing` may extend a stored one."""
+    with _Growth(store) as growth:
+        try:
+            ids = store.add_many(growth.others(episodes, growing))
+        except FieldError as error:
+            if not report.where:
+                raise
+            cause = re.sub(r"^episodes\[\d+\]: ", "", str(error))
+            raise FormatError(f"{report.where}: {cause}") from None
+        growth.apply(report)
+    report.count = len(ids) + growth.known
+    distinct = len(set(ids))
+    report.leave_out("copies of an episode that was read already", len(ids) - distinct)
+    if distinct > (held := len(store)):
+        report.note(f"The {distinct:,} episodes exceed the store's limits, so it holds {held:,}.")
+
+
+class _Growth(ExitStack):
+    """Sets aside the episodes that the store holds in an earlier or a later state."""
+
+    def __init__(self, store: "relive.EpisodeStore") -> None:
+        super().__init__()
+        self._store = store
+        self._grown: relive.EpisodeStore | None = None
+        self.known = 0
+
+    def others(self, episodes: Iterable[Any], growing: Container[Any]) -> Iterator[Any]:
+        for episode in episodes:
+            label = episode.get("id") if isinstance(episode, Mapping) else None
+            may_grow = isinstance(label, str | int) and label in growing
+            held = self._store.get(episode["id"]) if may_grow else None
+            if held is None or not isinstance(episode.get("steps"), list):
+                yield episode
+            elif _are_among(episode["steps"], held.steps):
+                self.known += 1
+            elif _are_among(held.steps, episode["steps"]):
+                self._waiting().add(episode)
+                self.known += 1
+            else:
+                yield episode  # The store refuses it, and says why.
+
+    def _waiting(self) -> "relive.EpisodeStore":
+        """A store on disk, which checks each episode now and keeps it out of memory."""
+        if self._grown is None:
+            folder = self.enter_context(tempfile.TemporaryDirectory(prefix="relive-"))
+            self._grown = self.enter_context(relive.EpisodeStore(Path(folder, "grown.db")))
+        return self._grown
+
+    def apply(self, report: Report) -> None:
+        if self._grown is None:
+            return
+        for episode in self._grown:
+            if (held := self._store.get(episode.id)) is not None:  # It may have been evicted.
+                task = episode.task if held.task == held.id else held.task
+                self._store.update(episode.id, steps=episode.steps, task=task)
+        report.note(f"Stored episodes that had grown were extended: {len(self._grown):,}.")
+
+
+def _are_among(steps: list[Step], others: list[Step]) -> bool:
+    """Whether `others` has each of `steps`, in their order, and perhaps with more keys."""
+    remaining = map(to_plain, others)
+    return all(
+        any(step.items() <= other.items() for other in remaining) for step in map(to_plain, steps)
+    )
