@@ -2,11 +2,11 @@
 
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer, load
-from relive.steps.fields import Field
 from relive.steps.goals import hindsight
 from relive.steps.rate import RateLimit
 from relive.steps.rollout import RolloutBuffer
 from relive.steps.samplers import Prioritized, Uniform
+from relive.steps.values.fields import Field
 
 __all__ = [
     "Batch",

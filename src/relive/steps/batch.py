@@ -8,9 +8,9 @@ import numpy as np
 
 from relive._extras import require
 from relive.errors import ArgumentError
-from relive.steps import tensors
-from relive.steps.fields import dotted
-from relive.steps.schema import tree_map, walk
+from relive.steps.values import tensors
+from relive.steps.values.fields import dotted
+from relive.steps.values.schema import tree_map, walk
 
 ATTRIBUTES = ("ids", "weights", "discount", "mask", "first", "last")
 

@@ -9,18 +9,20 @@ from typing import Any, Self
 import numpy as np
 
 from relive.errors import ArgumentError
-from relive.steps import copies, editing, opening, reading, rebuild, snapshots, statistics, writing
-from relive.steps.arguments import integers, real, whole, write_arguments
 from relive.steps.batch import Batch
-from relive.steps.documents import folder_path
-from relive.steps.drawing import rule_for
-from relive.steps.episodes import Episodes, sample_episodes
-from relive.steps.fields import Field
-from relive.steps.handle import Handle, Sampler
-from relive.steps.interrupts import unwinds
+from relive.steps.hints import Array
+from relive.steps.keeping import copies, opening, snapshots
+from relive.steps.keeping.documents import folder_path
+from relive.steps.operations import editing, reading, statistics, writing
+from relive.steps.operations.drawing import rule_for
+from relive.steps.operations.episodes import Episodes, sample_episodes
+from relive.steps.operations.reading import Location, window
 from relive.steps.rate import RateLimit
-from relive.steps.reading import Location, window
-from relive.steps.tensors import Array
+from relive.steps.state import rebuild
+from relive.steps.state.handle import Handle, Sampler
+from relive.steps.state.interrupts import unwinds
+from relive.steps.values.arguments import integers, real, whole, write_arguments
+from relive.steps.values.fields import Field
 
 Folder = str | os.PathLike[str]
 Names = Iterable[str] | None

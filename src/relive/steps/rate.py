@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from relive.errors import ArgumentError, RateLimitTimeout
-from relive.steps.arguments import real, whole
+from relive.steps.values.arguments import real, whole
 
 if TYPE_CHECKING:
-    from relive.steps.handle import Handle
+    from relive.steps.state.handle import Handle
 
 _SHORTEST_NAP, _LONGEST_NAP = 20e-6, 2e-3
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError, CapacityError, FieldError, NotEnoughData
-from relive.steps import arguments, tensors
 from relive.steps.batch import Batch
-from relive.steps.fields import Field, Leaf, by_dotted_name
+from relive.steps.hints import Array
 from relive.steps.kernels.advantages import generalised_advantages, step_kinds
-from relive.steps.schema import Schema, tree_map
-from relive.steps.tensors import Array
+from relive.steps.values import arguments, tensors
+from relive.steps.values.fields import Field, Leaf, by_dotted_name
+from relive.steps.values.schema import Schema, tree_map
 
 
 class RolloutBuffer:

@@ -7,6 +7,7 @@ failing, the rest come from an index: a sum tree of just the allowed steps. Both
 import numpy as np
 
 from relive._jit import helper, inline, kernel
+from relive.steps.hints import Array
 from relive.steps.kernels import tree
 from relive.steps.kernels.memory import address_of, float32s, float64s, int64s
 from relive.steps.kernels.priorities import BLOCK
@@ -28,7 +29,6 @@ from relive.steps.kernels.rows import (
     slot_of,
     step_of,
 )
-from relive.steps.tensors import Array
 
 _ATTEMPTS = 32
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -1,6 +1,7 @@
 """Ending episodes, and taking steps out of them."""
 
 from relive._jit import helper, inline, kernel
+from relive.steps.hints import Array
 from relive.steps.kernels import frames, tree
 from relive.steps.kernels.cells import let_go, take
 from relive.steps.kernels.memory import address_of, copy, in_order
@@ -29,7 +30,6 @@ from relive.steps.kernels.rows import (
     slot_of,
     step_of,
 )
-from relive.steps.tensors import Array
 
 
 @helper

@@ -5,6 +5,7 @@ bytes are equal. They are packed into pages, and a page is reused once its last 
 """
 
 from relive._jit import helper, inline, kernel, long_kernel
+from relive.steps.hints import Array
 from relive.steps.kernels import codec
 from relive.steps.kernels.cells import has_room, let_go, take, users
 from relive.steps.kernels.memory import (
@@ -26,7 +27,6 @@ from relive.steps.kernels.records import (
     as_frame,
     as_pool,
 )
-from relive.steps.tensors import Array
 
 MAX_COST = 24
 """The longest chain of differences. Longer ones save little memory and slow every read."""

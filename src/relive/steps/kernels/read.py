@@ -3,6 +3,7 @@
 import numpy as np
 
 from relive._jit import helper, inline, kernel
+from relive.steps.hints import Array
 from relive.steps.kernels.memory import (
     address_of,
     copy,
@@ -33,7 +34,6 @@ from relive.steps.kernels.records import (
     as_step,
 )
 from relive.steps.kernels.rows import episode_at, is_live, predecessor, row_of, side_at, step_of
-from relive.steps.tensors import Array
 
 # A ring's scratch during a read: for each step of a block, the addresses of its own row, its
 # window's last row and its next_x; the window's discount; then its sums of rewards.

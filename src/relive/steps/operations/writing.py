@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError, CutWarning
-from relive.steps.arguments import array_of, row_mask, whole
-from relive.steps.handle import Handle, frozen
+from relive.steps.hints import Array
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
-from relive.steps.layout import Layout
-from relive.steps.packing import Packer
-from relive.steps.rebuild import mass_fits
-from relive.steps.schema import Schema, leading_count, walk
-from relive.steps.streams import DIRECT, stream_numbers
-from relive.steps.tensors import Array
+from relive.steps.state.handle import Handle, frozen
+from relive.steps.state.rebuild import mass_fits
+from relive.steps.state.streams import DIRECT, stream_numbers
+from relive.steps.values.arguments import array_of, row_mask, whole
+from relive.steps.values.layout import Layout
+from relive.steps.values.packing import Packer
+from relive.steps.values.schema import Schema, leading_count, walk
 
 Values = Mapping[str, Any]
 EACH_ITS_OWN = -1

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from relive.errors import FieldError
-from relive.steps.fields import Leaf
+from relive.steps.hints import Array
 from relive.steps.kernels.memory import CACHE_LINE
 from relive.steps.kernels.records import HEADER, LEAF, NEXT, PAIRED, PLAIN
-from relive.steps.schema import Schema, twin
-from relive.steps.tensors import Array
+from relive.steps.values.fields import Leaf
+from relive.steps.values.schema import Schema, twin
 
 LARGEST_IN_ROW = 768
 MAX_LEAF_BYTES = 2**30

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError, FieldError
-from relive.steps import casts
-from relive.steps.fields import Field, Leaf, Path, dotted
+from relive.steps.values import casts
+from relive.steps.values.fields import Field, Leaf, Path, dotted
 
 MAX_DEPTH = 16
 

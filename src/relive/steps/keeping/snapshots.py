@@ -15,13 +15,14 @@ import numpy as np
 import xxhash
 
 from relive.errors import FormatError, StorageError
-from relive.steps import copies, documents, rebuild
-from relive.steps.arguments import whole
-from relive.steps.arrays import Span
-from relive.steps.handle import Handle
-from relive.steps.metadata import as_json
-from relive.steps.ring import Ring
-from relive.steps.tensors import Array
+from relive.steps.hints import Array
+from relive.steps.keeping import copies, documents
+from relive.steps.keeping.metadata import as_json
+from relive.steps.state import rebuild
+from relive.steps.state.arrays import Span
+from relive.steps.state.handle import Handle
+from relive.steps.state.ring import Ring
+from relive.steps.values.arguments import whole
 
 try:
     import fcntl

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FieldError, IdError
-from relive.steps import casts, rebuild
-from relive.steps.arguments import integers, whole
-from relive.steps.handle import Handle, frozen
+from relive.steps.hints import Array
 from relive.steps.kernels import edit, priorities
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM, UNKNOWN_ID
-from relive.steps.packing import stored_form
-from relive.steps.relayout import trimmed
-from relive.steps.ring import Ring
-from relive.steps.settings import FIRST_ROOM, optional_count
-from relive.steps.tensors import Array
-from relive.steps.writing import bad_priority, priority_values
+from relive.steps.operations.writing import bad_priority, priority_values
+from relive.steps.state import rebuild
+from relive.steps.state.handle import Handle, frozen
+from relive.steps.state.relayout import trimmed
+from relive.steps.state.ring import Ring
+from relive.steps.state.settings import FIRST_ROOM, optional_count
+from relive.steps.values import casts
+from relive.steps.values.arguments import integers, whole
+from relive.steps.values.packing import stored_form
 
 
 def id_error(ring: Ring, ids: Array) -> IdError:

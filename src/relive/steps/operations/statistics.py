@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps.episodes import whole_episodes
 from relive.steps.kernels.records import CUT, EPISODE, FRAME, HEADER, LIVE, NEXT
-from relive.steps.rebuild import episode_table
-from relive.steps.ring import Ring
+from relive.steps.operations.episodes import whole_episodes
+from relive.steps.state.rebuild import episode_table
+from relive.steps.state.ring import Ring
 
 
 def stats(ring: Ring) -> dict[str, Any]:

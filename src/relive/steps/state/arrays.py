@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from relive.errors import CapacityError
+from relive.steps.hints import Array
 from relive.steps.kernels.memory import CACHE_LINE
 from relive.steps.kernels.records import CELLS, TREE
-from relive.steps.tensors import Array
 
 Span = tuple[int, int]
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FormatError
+from relive.steps.hints import Array
 from relive.steps.kernels import frames, priorities
 from relive.steps.kernels.records import EPISODE, FINISHED_LIST, OPEN_LIST
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
 from relive.steps.kernels.scan import scan
-from relive.steps.ring import Ring, is_primary
-from relive.steps.tensors import Array
+from relive.steps.state.ring import Ring, is_primary
 
 
 def derive(ring: Ring) -> None:

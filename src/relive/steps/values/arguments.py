@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError
-from relive.steps.tensors import Array, is_tensor, to_numpy
+from relive.steps.hints import Array
+from relive.steps.values.tensors import is_tensor, to_numpy
 
 LARGEST = 2**63 - 1
 

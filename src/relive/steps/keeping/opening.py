@@ -7,15 +7,15 @@ from types import ModuleType
 from typing import Any
 
 from relive.errors import ArgumentError
-from relive.steps import snapshots
-from relive.steps.copies import in_memory, on_device
-from relive.steps.documents import folder_path
-from relive.steps.fields import by_dotted_name
-from relive.steps.handle import Handle, Sampler, empty_ring, start_state
+from relive.steps.keeping import snapshots
+from relive.steps.keeping.copies import in_memory, on_device
+from relive.steps.keeping.documents import folder_path
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Prioritized, Uniform
-from relive.steps.settings import FIRST_ROOM, Settings, optional_count
-from relive.steps.streams import Streams
+from relive.steps.state.handle import Handle, Sampler, empty_ring, start_state
+from relive.steps.state.settings import FIRST_ROOM, Settings, optional_count
+from relive.steps.state.streams import Streams
+from relive.steps.values.fields import by_dotted_name
 
 
 def create(
@@ -67,6 +67,6 @@ def open_folder(path: Any, seed: Any) -> Handle:
 def _mapped() -> ModuleType:
     if os.name != "posix":
         raise ArgumentError("path= needs Linux or macOS. Keep the buffer in memory, and use save.")
-    from relive.steps import mapped
+    from relive.steps.keeping import mapped
 
     return mapped

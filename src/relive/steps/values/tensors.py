@@ -4,12 +4,10 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from relive._extras import require
 from relive.errors import ArgumentError
-
-Array = NDArray[Any]
+from relive.steps.hints import Array
 
 
 def is_tensor(value: object) -> bool:

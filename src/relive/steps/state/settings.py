@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from relive.errors import ArgumentError, CapacityError
-from relive.steps.arguments import whole
-from relive.steps.fields import Field, Leaf, field_to_json
 from relive.steps.rate import RateLimit
-from relive.steps.schema import Schema
+from relive.steps.values.arguments import whole
+from relive.steps.values.fields import Field, Leaf, field_to_json
+from relive.steps.values.schema import Schema
 
 MAX_CAPACITY = 2**30 - 2
 """Links and side entries are numbered in 32 bits, and a ring may reserve two entries a slot."""

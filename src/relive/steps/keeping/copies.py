@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FormatError
-from relive.steps import arrays, documents, editing, reading, rebuild
-from relive.steps import ring as rings
-from relive.steps.arguments import real, whole
-from relive.steps.device import Mirror
-from relive.steps.handle import Handle
-from relive.steps.metadata import as_json
-from relive.steps.relayout import trimmed
-from relive.steps.ring import Ring, is_primary
-from relive.steps.settings import Settings
-from relive.steps.streams import Streams
+from relive.steps.keeping import documents
+from relive.steps.keeping.metadata import as_json
+from relive.steps.operations import editing, reading
+from relive.steps.operations.device import Mirror
+from relive.steps.state import arrays, rebuild
+from relive.steps.state import ring as rings
+from relive.steps.state.handle import Handle
+from relive.steps.state.relayout import trimmed
+from relive.steps.state.ring import Ring, is_primary
+from relive.steps.state.settings import Settings
+from relive.steps.state.streams import Streams
+from relive.steps.values.arguments import real, whole
 
 COUNTERS = ("head", "oldest", "sampled", "ranks", "frozen")
 TUNING = ("max_priority", "alpha", "beta", "eps")

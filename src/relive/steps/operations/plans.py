@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from relive.errors import CapacityError
-from relive.steps import arrays
 from relive.steps.batch import Batch
+from relive.steps.hints import Array
 from relive.steps.kernels.frames import read_stacks
 from relive.steps.kernels.records import COLUMN, HEADER, LAST_ROW, NEXT, NEXT_ROW, OWN_ROW, PLAN
-from relive.steps.layout import round_up
-from relive.steps.ring import Ring
-from relive.steps.tensors import Array
+from relive.steps.state import arrays
+from relive.steps.state.ring import Ring
+from relive.steps.values.layout import round_up
 
 _LARGEST_RECORD = 2**30
 _new, _ndarray = object.__new__, np.ndarray

@@ -7,13 +7,14 @@ from typing import Any, overload
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.steps import arrays, reading
 from relive.steps.batch import Batch
-from relive.steps.handle import Handle
-from relive.steps.interrupts import unwinds
+from relive.steps.hints import Array
 from relive.steps.kernels.episodes import list_whole
-from relive.steps.ring import Ring
-from relive.steps.tensors import Array
+from relive.steps.operations import reading
+from relive.steps.state import arrays
+from relive.steps.state.handle import Handle
+from relive.steps.state.interrupts import unwinds
+from relive.steps.state.ring import Ring
 
 _LEAST_BYTES = 1024
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps.fields import Leaf
-from relive.steps.layout import Layout
-from relive.steps.schema import leading_count
+from relive.steps.values.fields import Leaf
+from relive.steps.values.layout import Layout
+from relive.steps.values.schema import leading_count
 
 _join = b"".join
 _ndarray = np.ndarray

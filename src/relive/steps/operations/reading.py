@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.errors import ArgumentError, FieldError
-from relive.steps.arguments import integers, real, whole
 from relive.steps.batch import Batch
-from relive.steps.drawing import draw, draw_distinct, rule_for
-from relive.steps.editing import id_error
-from relive.steps.handle import Handle
-from relive.steps.interrupts import unwinds
+from relive.steps.hints import Array
 from relive.steps.kernels import read as kernels
-from relive.steps.plans import Plan, plan_for
-from relive.steps.settings import MAX_CAPACITY
-from relive.steps.tensors import Array
+from relive.steps.operations.drawing import draw, draw_distinct, rule_for
+from relive.steps.operations.editing import id_error
+from relive.steps.operations.plans import Plan, plan_for
+from relive.steps.state.handle import Handle
+from relive.steps.state.interrupts import unwinds
+from relive.steps.state.settings import MAX_CAPACITY
+from relive.steps.values.arguments import integers, real, whole
 
 TO_THE_END = 0
 

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from relive.errors import ArgumentError, ReadOnlyError
-from relive.steps import arrays, rebuild
-from relive.steps import ring as rings
 from relive.steps.kernels.priorities import reweigh
 from relive.steps.rate import Turn
-from relive.steps.relayout import relaid
-from relive.steps.ring import Ring
 from relive.steps.samplers import Prioritized, Uniform
-from relive.steps.schema import Schema
-from relive.steps.settings import MAX_CAPACITY, Settings
-from relive.steps.streams import Streams
+from relive.steps.state import arrays, rebuild
+from relive.steps.state import ring as rings
+from relive.steps.state.relayout import relaid
+from relive.steps.state.ring import Ring
+from relive.steps.state.settings import MAX_CAPACITY, Settings
+from relive.steps.state.streams import Streams
+from relive.steps.values.schema import Schema
 
 if TYPE_CHECKING:
-    from relive.steps.device import Mirror
+    from relive.steps.operations.device import Mirror
 
 Sampler = Uniform | Prioritized
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.steps import arrays
-from relive.steps.handle import Handle
+from relive.steps.hints import Array
 from relive.steps.kernels import draw as kernels
 from relive.steps.kernels.records import RULE
-from relive.steps.ring import Ring
-from relive.steps.tensors import Array
+from relive.steps.state import arrays
+from relive.steps.state.handle import Handle
+from relive.steps.state.ring import Ring
 
 _MAX_INDEXES = 8
 _ROUNDS = 8

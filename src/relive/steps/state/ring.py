@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps import arrays
-from relive.steps.arrays import Cells, Span, address
+from relive.steps.hints import Array
 from relive.steps.kernels import codec, frames, records
 from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.read import SUMS
 from relive.steps.kernels.records import EPISODE, FRAME, LIVE, POOL, RING, SIDE, STATE, STEP
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
-from relive.steps.layout import Layout
-from relive.steps.packing import Packer
-from relive.steps.settings import Settings
-from relive.steps.tensors import Array
+from relive.steps.state import arrays
+from relive.steps.state.arrays import Cells, Span, address
+from relive.steps.state.settings import Settings
+from relive.steps.values.layout import Layout
+from relive.steps.values.packing import Packer
 
 _FEW = 64
 

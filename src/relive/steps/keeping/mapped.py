@@ -16,14 +16,15 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError, CapacityError, FormatError, StorageError
-from relive.steps import arrays, documents, rebuild
-from relive.steps.handle import Handle, Sampler
-from relive.steps.metadata import as_json, watched
-from relive.steps.ring import Ring, array_sizes
-from relive.steps.schema import Schema
-from relive.steps.settings import Settings
-from relive.steps.streams import Streams
-from relive.steps.tensors import Array
+from relive.steps.hints import Array
+from relive.steps.keeping import documents
+from relive.steps.keeping.metadata import as_json, watched
+from relive.steps.state import arrays, rebuild
+from relive.steps.state.handle import Handle, Sampler
+from relive.steps.state.ring import Ring, array_sizes
+from relive.steps.state.settings import Settings
+from relive.steps.state.streams import Streams
+from relive.steps.values.schema import Schema
 
 METADATA = "relive-metadata.json"
 _LOCK = "lock.relive"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ArgumentError, FieldError
-from relive.steps import casts
-from relive.steps.arguments import whole
-from relive.steps.tensors import Array
+from relive.steps.hints import Array
+from relive.steps.values import casts
+from relive.steps.values.arguments import whole
 
 Path = tuple[str | int, ...]
 """A field's name, then the dict keys and tuple positions that lead to one of its arrays."""

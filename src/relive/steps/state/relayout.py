@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from relive.steps import arrays
-from relive.steps.rebuild import derive
-from relive.steps.ring import Ring, array_sizes, build, is_primary
-from relive.steps.settings import Settings
+from relive.steps.state import arrays
+from relive.steps.state.rebuild import derive
+from relive.steps.state.ring import Ring, array_sizes, build, is_primary
+from relive.steps.state.settings import Settings
 
 
 def relaid(ring: Ring, settings: Settings) -> Ring:

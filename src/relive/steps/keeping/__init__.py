@@ -1,0 +1,1 @@
+"""Where a buffer's state can go: snapshots, mapped folders, copies and other processes."""

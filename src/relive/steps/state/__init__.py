@@ -1,0 +1,1 @@
+"""What a buffer is: a ring of named arrays, and each process's handle on it."""
