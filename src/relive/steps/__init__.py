@@ -4,7 +4,7 @@ from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer, load
 from relive.steps.goals import hindsight
 from relive.steps.rate import RateLimit
-from relive.steps.rollout import RolloutBuffer
+from relive.steps.rollout.buffer import RolloutBuffer
 from relive.steps.samplers import Prioritized, Uniform
 from relive.steps.values.fields import Field
 
@@ -19,3 +19,7 @@ __all__ = [
     "hindsight",
     "load",
 ]
+
+# Pickles, such as Stable-Baselines3's, then name these and not the private modules behind them.
+for _name in __all__:
+    globals()[_name].__module__ = "relive"

@@ -1,34 +1,26 @@
 """`ReplayBuffer`, which checks arguments and delegates."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from relive.errors import ArgumentError
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
+from relive.steps.hints import Array, Names
 from relive.steps.keeping import copies, opening, snapshots
-from relive.steps.keeping.documents import folder_path
-from relive.steps.operations import editing, reading, statistics, writing
-from relive.steps.operations.drawing import rule_for
+from relive.steps.operations import editing, inspecting, prioritizing, reading, writing
 from relive.steps.operations.episodes import Episodes, sample_episodes
 from relive.steps.operations.reading import Location, window
 from relive.steps.rate import RateLimit
-from relive.steps.state import rebuild
-from relive.steps.state.handle import Handle, Sampler
-from relive.steps.state.interrupts import unwinds
+from relive.steps.samplers import Sampler
+from relive.steps.state.handle import Handle
 from relive.steps.values.arguments import integers, real, whole, write_arguments
 from relive.steps.values.fields import Field
 
 Folder = str | os.PathLike[str]
-Names = Iterable[str] | None
 
 
-@unwinds(but=("add",))  # Passing its keywords on would slow `add`, so it unwinds by itself.
 class ReplayBuffer:
     """Steps of fixed-shape arrays: the live ones among the last `capacity` ids.
 
@@ -67,13 +59,7 @@ class ReplayBuffer:
         """Append one step to a stream, and return its id. The fields may be one mapping."""
         if given:
             fields, stream, priority = write_arguments(given, fields, stream, priority)
-        nested = self._handle.is_held()
-        try:
-            return writing.add(self._handle, fields, stream, priority)
-        except BaseException:
-            if not nested:
-                self._handle.unwind()
-            raise
+        return writing.add(self._handle, fields, stream, priority)
 
     def extend(self, /, *given: Any, stream: int = 0, priority: Any = None, **fields: Any) -> Array:
         """Append consecutive steps to a stream, and return their ids. The leading axis is time."""
@@ -105,7 +91,7 @@ class ReplayBuffer:
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Set raw priorities, such as TD errors, and return how many of the steps had left."""
-        return editing.update_priorities(self._handle, ids, priorities)
+        return prioritizing.update(self._handle, ids, priorities)
 
     def add_field(self, name: str, default: Any) -> None:
         """Add a field, which is `default` in the steps held and in writes that leave it out."""
@@ -129,8 +115,7 @@ class ReplayBuffer:
 
     def reseed(self, seed: int | None = None) -> None:
         """Give this handle a new random state, as a copy needs if it is to draw differently."""
-        with self._handle.lock:
-            self._handle.streams.reseed(seed)
+        editing.reseed(self._handle, seed)
 
     def sample(
         self,
@@ -204,7 +189,7 @@ class ReplayBuffer:
 
     def priorities(self, ids: Any) -> Array:
         """The raw priority of each step: 1 under `Uniform`, and 0 for the id -1."""
-        return reading.priorities(self._handle, ids)
+        return prioritizing.read(self._handle, ids)
 
     def mass(
         self, *, length: int = 1, cross_episodes: bool = False, complete: bool = False
@@ -213,10 +198,7 @@ class ReplayBuffer:
 
         Under `Uniform` that is their number. It weighs one buffer against another.
         """
-        with self._handle.lock:
-            ring = self._handle.ring
-            rule = rule_for(ring, whole("length", length), bool(cross_episodes), bool(complete))
-            return rule.mass(ring)
+        return prioritizing.mass(self._handle, length, bool(cross_episodes), bool(complete))
 
     def split(self, train_fraction: float, *, shuffle: bool = False) -> tuple[Self, Self]:
         """Two new buffers in memory that share out the episodes. Steps keep their ids."""
@@ -226,23 +208,20 @@ class ReplayBuffer:
 
     def save(self, folder: Folder) -> None:
         """Write a snapshot, atomically. Only what differs from the one there already is written."""
-        snapshots.save(self._handle, folder_path(folder))
+        snapshots.save(self._handle, folder)
 
     def stats(self) -> dict[str, Any]:
         """Counts and means, which take one pass over the steps."""
-        with self._handle.lock:
-            return statistics.stats(self._handle.ring)
+        return inspecting.stats(self._handle)
 
     def check(self) -> list[str]:
         """Go through every link, count and frame, and describe what is wrong: normally nothing."""
-        with self._handle.lock:
-            return rebuild.problems(self._handle.ring)
+        return inspecting.check(self._handle)
 
     @property
     def ids(self) -> Array:
         """The ids of the steps held, oldest first."""
-        with self._handle.lock:
-            return self._handle.ring.ids()
+        return inspecting.ids(self._handle)
 
     @property
     def episodes(self) -> Episodes:
@@ -252,8 +231,7 @@ class ReplayBuffer:
     @property
     def fields(self) -> dict[str, Field]:
         """How each array is stored, by dotted name. Empty until the first write."""
-        with self._handle.lock:
-            return {leaf.name: leaf.field for leaf in self._handle.ring.schema.leaves}
+        return inspecting.fields(self._handle)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -269,14 +247,12 @@ class ReplayBuffer:
     @property
     def nbytes(self) -> int:
         """The memory in use, which grows as the buffer fills."""
-        with self._handle.lock:
-            return statistics.nbytes(self._handle.ring)
+        return inspecting.nbytes(self._handle)
 
     @property
     def nbytes_by_field(self) -> dict[str, int]:
         """The part of `nbytes` that each field's values take."""
-        with self._handle.lock:
-            return statistics.nbytes_by_field(self._handle.ring)
+        return inspecting.nbytes_by_field(self._handle)
 
     @property
     def sampler(self) -> Sampler:
@@ -300,28 +276,19 @@ class ReplayBuffer:
 
     @property
     def device(self) -> Any:
-        return self._handle.mirror and self._handle.mirror.device
+        return self._handle.device
 
     def __len__(self) -> int:
-        with self._handle.lock:
-            return int(self._handle.ring.state["live"])
+        return inspecting.count(self._handle)
 
     def __contains__(self, step_id: object) -> bool:
-        with self._handle.lock:
-            is_id = isinstance(step_id, Integral) and 0 <= int(step_id) < 2**63
-            return is_id and bool(self._handle.ring.holds(np.array(step_id, np.int64)))
+        return inspecting.holds(self._handle, step_id)
 
     def __repr__(self) -> str:
-        room = "" if self.capacity is None else f" of {self.capacity:,}"
-        parts = [f"{len(self):,}{room} steps", repr(self.sampler)]
-        parts += [
-            f"{name}: {field.dtype}{list(field.shape or ())}" for name, field in self.fields.items()
-        ]
-        parts += [f"{name}={str(v)!r}" for name in ("path", "device") if (v := getattr(self, name))]
-        return f"ReplayBuffer({', '.join(parts + ['frozen'] * self.frozen)})"
+        return f"ReplayBuffer({inspecting.summary(self._handle)})"
 
     def __deepcopy__(self, memo: Any) -> Self:
-        return self._around(copies.duplicate(self._handle))
+        return self.__copy__()
 
     def __copy__(self) -> Self:
         return self._around(copies.duplicate(self._handle))

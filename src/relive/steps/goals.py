@@ -11,7 +11,7 @@ from relive.steps.buffer import ReplayBuffer
 from relive.steps.hints import Array
 from relive.steps.operations import reading
 from relive.steps.state.handle import Handle
-from relive.steps.state.interrupts import unwinding
+from relive.steps.state.interrupts import locked
 from relive.steps.values.arguments import integers, real
 from relive.steps.values.schema import tree_map
 from relive.steps.values.tensors import is_tensor, to_device, to_numpy
@@ -34,7 +34,7 @@ def hindsight(
     those steps, gives their rewards. Flags stay as they are, and so do steps that have left.
     """
     _check(batch, strategy)
-    rows, goals = _draw_goals(buffer, integers("ids", batch.ids), strategy, fraction)
+    rows, goals = _draw_goals(buffer._handle, integers("ids", batch.ids), strategy, fraction)
     result = batch._map(lambda array: array.clone() if is_tensor(array) else np.array(array))
     if len(rows[0]):
         for name in ("obs", "next_obs"):
@@ -47,18 +47,15 @@ def hindsight(
     return result
 
 
-@unwinding
-def _draw_goals(buffer: ReplayBuffer, ids: Array, strategy: str, fraction: float) -> Any:
-    handle = buffer._handle
-    with handle.lock:
-        generator = handle.streams.generator()
-        held = np.flatnonzero(handle.ring.holds(ids))
-        share = real("fraction", fraction, 0.0, 1.0) * len(held)
-        chosen = np.sort(generator.permutation(held)[: int(share + generator.random())])
-        rows = np.unravel_index(chosen, ids.shape)
-        goal_ids = _goal_ids(handle, ids[rows], strategy, generator)
-        goals = buffer.get(goal_ids, fields=["next_obs"])["next_obs"]["achieved_goal"]
-    return rows, goals
+@locked
+def _draw_goals(handle: Handle, ids: Array, strategy: str, fraction: float) -> Any:
+    generator = handle.streams.generator()
+    held = np.flatnonzero(handle.ring.holds(ids))
+    share = real("fraction", fraction, 0.0, 1.0) * len(held)
+    chosen = np.sort(generator.permutation(held)[: int(share + generator.random())])
+    rows = np.unravel_index(chosen, ids.shape)
+    goal_ids = _goal_ids(handle, ids[rows], strategy, generator)
+    return rows, reading.get(handle, goal_ids, 1, 1.0, ["next_obs"])["next_obs"]["achieved_goal"]
 
 
 def _check(batch: Batch, strategy: str) -> None:

@@ -67,3 +67,6 @@ class Prioritized:
 
     def __repr__(self) -> str:
         return f"Prioritized(alpha={self.alpha}, beta={self.beta}, eps={self.eps})"
+
+
+Sampler = Uniform | Prioritized

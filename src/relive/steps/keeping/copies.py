@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relive.errors import FormatError
+from relive.steps.hints import Array
 from relive.steps.keeping import documents
 from relive.steps.keeping.metadata import as_json
 from relive.steps.operations import editing, reading
 from relive.steps.operations.device import Mirror
+from relive.steps.samplers import Sampler
 from relive.steps.state import arrays, rebuild
 from relive.steps.state import ring as rings
 from relive.steps.state.handle import Handle
+from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.relayout import trimmed
 from relive.steps.state.ring import Ring, is_primary
 from relive.steps.state.settings import Settings
@@ -23,6 +25,9 @@ from relive.steps.values.arguments import real, whole
 
 COUNTERS = ("head", "oldest", "sampled", "ranks", "frozen")
 TUNING = ("max_priority", "alpha", "beta", "eps")
+
+Piece = tuple[str, int, Array]
+"""An array's name, an offset in it, and the bytes from there."""
 
 
 def spans_in_use(ring: Ring) -> dict[str, list[arrays.Span]]:
@@ -44,11 +49,16 @@ def describe(handle: Handle) -> dict[str, Any]:
 
 
 def in_memory(
-    settings: Settings, least: dict[str, int], start: Callable[[Ring], None], streams: Streams
+    settings: Settings,
+    least: dict[str, int],
+    start: Callable[[Ring], None],
+    streams: Streams,
+    sampler: Sampler | None = None,
 ) -> Handle:
+    """A buffer whose ring `start` fills. `mapped.create` is the other such place."""
     ring = rings.build(settings, least)
     start(ring)
-    return Handle(ring, streams)
+    return Handle(ring, streams, sampler)
 
 
 def restore(
@@ -83,52 +93,54 @@ def on_device(handle: Handle, device: Any) -> Handle:
     return handle
 
 
-def duplicate(handle: Handle, **changed: Any) -> Handle:
-    """An independent copy in memory, with some settings changed."""
-
+def _from_pieces(header: dict[str, Any], pieces: list[Piece]) -> Handle:
     def fill(ring: Ring) -> None:
-        for name, spans in spans_in_use(handle.ring).items():
-            arrays.copy_spans(ring.arrays[name], handle.ring.arrays[name], spans)
-        rebuild.derive(ring)
-
-    with handle.lock:
-        header = describe(handle)
-        header["settings"] = replace(handle.ring.settings, **changed).to_json()
-        copy = restore(header, fill, proven=True)
-        copy.metadata = deepcopy(handle.read_metadata())
-    return on_device(copy, handle.mirror and handle.mirror.device)
-
-
-def to_parts(handle: Handle) -> dict[str, Any]:
-    """A buffer as plain values, for handing to another process."""
-    with handle.lock:
-        ring = handle.ring
-        pieces = [
-            (name, start, ring.arrays[name][start:stop].copy())
-            for name, spans in spans_in_use(ring).items()
-            for start, stop in spans
-        ]
-        return {
-            **describe(handle),
-            "version": documents.VERSION,
-            "pieces": pieces,
-            "metadata": as_json(handle.read_metadata()),
-            "device": handle.mirror and str(handle.mirror.device),
-        }
-
-
-def from_parts(parts: dict[str, Any]) -> Handle:
-    def fill(ring: Ring) -> None:
-        for name, start, piece in parts["pieces"]:
+        for name, start, piece in pieces:
             ring.arrays[name][start : start + len(piece)] = piece
         rebuild.derive(ring)
 
+    return restore(header, fill, proven=True)
+
+
+def _pieces(ring: Ring) -> list[Piece]:
+    return [
+        (name, start, ring.arrays[name][start:stop])
+        for name, spans in spans_in_use(ring).items()
+        for start, stop in spans
+    ]
+
+
+@locked
+def duplicate(handle: Handle, keep_rate: bool = True) -> Handle:
+    """An independent copy in memory."""
+    header = describe(handle)
+    if not keep_rate:
+        header["settings"]["rate"] = None
+    copy = _from_pieces(header, _pieces(handle.ring))
+    copy.metadata = deepcopy(handle.read_metadata())
+    return on_device(copy, handle.device)
+
+
+@locked
+def to_parts(handle: Handle) -> dict[str, Any]:
+    """A buffer as plain values, for handing to another process."""
+    return {
+        **describe(handle),
+        "version": documents.VERSION,
+        "pieces": [(name, start, piece.copy()) for name, start, piece in _pieces(handle.ring)],
+        "metadata": as_json(handle.read_metadata()),
+        "device": handle.device and str(handle.device),
+    }
+
+
+def from_parts(parts: dict[str, Any]) -> Handle:
     documents.check_version(parts["version"], "This buffer")
-    handle = restore(parts, fill, proven=True)
+    handle = _from_pieces(parts, parts["pieces"])
     handle.metadata = parts["metadata"]
     return on_device(handle, parts["device"])
 
 
+@unwinding
 def split(handle: Handle, fraction: float, shuffle: bool) -> list[Handle]:
     """Two copies, which share out the episodes and keep their ids."""
     with handle.lock:
@@ -138,7 +150,7 @@ def split(handle: Handle, fraction: float, shuffle: bool) -> list[Handle]:
         order = generator.permutation(len(lengths)) if shuffle else np.arange(len(lengths))
         steps_before = np.concatenate([[0], np.cumsum(lengths[order])])
         in_train = np.isin(episode, order[: np.abs(steps_before - fraction * len(ids)).argmin()])
-        halves = [duplicate(handle, rate=None) for _ in range(2)]
+        halves = [duplicate(handle, False) for _ in range(2)]
     # Outside the lock: holding two buffers' locks could deadlock with a fork, which takes all.
     for number, (half, others) in enumerate(zip(halves, (~in_train, in_train), strict=True)):
         half.ring.state["frozen"] = half.ring.state["sampled"] = 0

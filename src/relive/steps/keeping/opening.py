@@ -11,8 +11,10 @@ from relive.steps.keeping import snapshots
 from relive.steps.keeping.copies import in_memory, on_device
 from relive.steps.keeping.documents import folder_path
 from relive.steps.rate import RateLimit
-from relive.steps.samplers import Prioritized, Uniform
-from relive.steps.state.handle import Handle, Sampler, empty_ring, start_state
+from relive.steps.samplers import Prioritized, Sampler, Uniform
+from relive.steps.state.handle import Handle
+from relive.steps.state.rebuild import derive
+from relive.steps.state.ring import Ring
 from relive.steps.state.settings import FIRST_ROOM, Settings, optional_count
 from relive.steps.state.streams import Streams
 from relive.steps.values.fields import by_dotted_name
@@ -42,18 +44,25 @@ def create(
         rate,
         {} if fields is None else by_dotted_name(fields),
     )
-    if path is None:
-        return on_device(Handle(empty_ring(settings, sampler), Streams(seed), sampler), device)
-    start = partial(start_state, like=sampler)
-    return _in_folder(path, device)(settings, {}, start, Streams(seed), sampler)
+    start = partial(_start_empty, sampler)
+    return on_device(_place(path, device)(settings, {}, start, Streams(seed), sampler), device)
+
+
+def _start_empty(sampler: Sampler, ring: Ring) -> None:
+    ring.state["max_priority"] = 1.0
+    if isinstance(sampler, Prioritized):
+        for name in ("alpha", "beta", "eps"):
+            ring.state[name] = getattr(sampler, name)
+    derive(ring)
 
 
 def load(folder: Any, device: Any, path: Any) -> Handle:
-    place = in_memory if path is None else _in_folder(path, device)
-    return on_device(snapshots.load(folder_path(folder), place), device)
+    return on_device(snapshots.load(folder_path(folder), _place(path, device)), device)
 
 
-def _in_folder(path: Any, device: Any) -> Callable[..., Handle]:
+def _place(path: Any, device: Any) -> Callable[..., Handle]:
+    if path is None:
+        return in_memory
     if device is not None:
         raise ArgumentError("Give path= or device=, not both. Move each batch with batch.to.")
     return partial(_mapped().create, folder_path(path))

@@ -13,7 +13,7 @@ from relive.steps.kernels.episodes import list_whole
 from relive.steps.operations import reading
 from relive.steps.state import arrays
 from relive.steps.state.handle import Handle
-from relive.steps.state.interrupts import unwinds
+from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.ring import Ring
 
 _LEAST_BYTES = 1024
@@ -30,7 +30,6 @@ def whole_episodes(ring: Ring) -> tuple[Array, Array]:
     return listed
 
 
-@unwinds()
 class Episodes(Sequence[Batch]):
     """A live view of a buffer's whole episodes, in order of finishing. Each is a `Batch`."""
 
@@ -39,43 +38,58 @@ class Episodes(Sequence[Batch]):
 
     def __call__(self, *, fields: Any) -> "Episodes":
         """The same episodes with only some of their fields."""
-        with self._handle.lock:
-            return Episodes(self._handle, self._handle.ring.schema.select(fields))
+        return Episodes(self._handle, _select(self._handle, fields))
 
     def __len__(self) -> int:
-        with self._handle.lock:
-            return len(whole_episodes(self._handle.ring)[0])
+        return len(_listed(self._handle)[0])
 
     @overload
     def __getitem__(self, index: int) -> Batch: ...
     @overload
     def __getitem__(self, index: slice) -> list[Batch]: ...
     def __getitem__(self, index: int | slice) -> Batch | list[Batch]:
-        with self._handle.lock:
-            firsts, lengths = whole_episodes(self._handle.ring)
-            if isinstance(index, slice):
-                return list(map(self._read, firsts[index], lengths[index]))
-            if not -len(firsts) <= operator.index(index) < len(firsts):
-                raise IndexError(f"There is no episode {index}: the buffer holds {len(firsts)}.")
-            return self._read(firsts[index], lengths[index])
-
-    def _read(self, first: int, length: int) -> Batch:
-        return reading.episode(self._handle, int(first), int(length), self._fields)
+        return _read_at(self._handle, index, self._fields)
 
     def __iter__(self) -> Iterator[Batch]:
         """The episodes held now. One that is no longer whole when its turn comes is skipped."""
-        with self._handle.lock:
-            batches = map(self._read_if_held, *whole_episodes(self._handle.ring))
-        return (batch for batch in batches if batch is not None and batch.mask[-1])
-
-    def _read_if_held(self, first: Any, length: int) -> Batch | None:
-        with self._handle.lock:
-            return self._read(first, length) if self._handle.ring.holds(first) else None
+        listed = zip(*_listed(self._handle), strict=True)
+        batches = (_read_if_whole(self._handle, *episode, self._fields) for episode in listed)
+        return (batch for batch in batches if batch is not None)
 
     def __repr__(self) -> str:
         return f"<{len(self)} episodes>"
 
 
+@locked
+def _select(handle: Handle, fields: Any) -> list[str]:
+    return handle.ring.schema.select(fields)
+
+
+@locked
+def _listed(handle: Handle) -> tuple[Array, Array]:
+    return whole_episodes(handle.ring)
+
+
+@locked
+def _read_at(handle: Handle, index: int | slice, fields: Any) -> Batch | list[Batch]:
+    firsts, lengths = whole_episodes(handle.ring)
+    if isinstance(index, slice):
+        chosen = zip(firsts[index], lengths[index], strict=True)
+        return [reading.episode(handle, first, length, fields) for first, length in chosen]
+    if not -len(firsts) <= operator.index(index) < len(firsts):
+        raise IndexError(f"There is no episode {index}: the buffer holds {len(firsts)}.")
+    return reading.episode(handle, firsts[index], lengths[index], fields)
+
+
+@locked
+def _read_if_whole(handle: Handle, first: Any, length: Any, fields: Any) -> Batch | None:
+    if not handle.ring.holds(first):
+        return None
+    batch = reading.episode(handle, first, length, fields)
+    return batch if batch.mask[-1] else None
+
+
+@unwinding
 def sample_episodes(handle: Handle, count: int, replace: bool, fields: Any) -> list[Batch]:
     with handle.turn(count):
         ring = handle.ring
@@ -89,7 +103,4 @@ def sample_episodes(handle: Handle, count: int, replace: bool, fields: Any) -> l
         names = ring.schema.select(fields)
         arrays.check_fits(count * _LEAST_BYTES, f"A list of {count:,} episodes", "Ask for fewer.")
         chosen = handle.streams.generator().choice(len(firsts), count, replace)
-        return [
-            reading.episode(handle, int(firsts[i]), int(lengths[i]), names, drawn=True)
-            for i in chosen
-        ]
+        return [reading.episode(handle, firsts[i], lengths[i], names, drawn=True) for i in chosen]

@@ -1,6 +1,7 @@
 """Reading steps and sequences, chosen at random or by id."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from relive.steps.batch import Batch
 from relive.steps.hints import Array
 from relive.steps.kernels import read as kernels
 from relive.steps.operations.drawing import draw, draw_distinct, rule_for
-from relive.steps.operations.editing import id_error
 from relive.steps.operations.plans import Plan, plan_for
 from relive.steps.state.handle import Handle
-from relive.steps.state.interrupts import unwinds
+from relive.steps.state.interrupts import locked, unwinding
+from relive.steps.state.refusals import id_error
 from relive.steps.state.settings import MAX_CAPACITY
 from relive.steps.values.arguments import integers, real, whole
 
@@ -50,6 +51,7 @@ def _read(handle: Handle, plan: Plan, block: Array, n_step: int, gamma: float, d
     return batch
 
 
+@unwinding
 def sample(
     handle: Handle,
     count: int,
@@ -68,19 +70,20 @@ def sample(
         return _read(handle, plan, block, n_step, gamma, count)
 
 
+@locked
 def get(handle: Handle, ids: Array, n_step: int, gamma: float, fields: Any) -> Batch:
-    with handle.lock:
-        plan = _plan(handle, fields, ids.shape, n_step)
-        block = plan.new_block()
-        block[: 8 * ids.size].view(np.int64)[:] = ids.reshape(-1)
-        _weights(block, ids.size)[:] = ids.reshape(-1) >= 0
-        return _read(handle, plan, block, n_step, gamma, 0)
+    plan = _plan(handle, fields, ids.shape, n_step)
+    block = plan.new_block()
+    block[: 8 * ids.size].view(np.int64)[:] = ids.reshape(-1)
+    _weights(block, ids.size)[:] = ids.reshape(-1) >= 0
+    return _read(handle, plan, block, n_step, gamma, 0)
 
 
 def _weights(block: Array, count: int) -> Array:
     return block[8 * count : 12 * count].view(np.float32)
 
 
+@locked
 def epoch(
     handle: Handle,
     size: int,
@@ -90,33 +93,27 @@ def epoch(
     gamma: float,
     fields: Any,
 ) -> Iterator[Batch]:
-    with handle.lock:
-        ids = handle.ring.ids()
-        if len(ids):
-            fields = None if fields is None else _plan(handle, fields, (), n_step).names
-        if shuffle:
-            handle.streams.generator().shuffle(ids)
+    ids = handle.ring.ids()
+    if len(ids) and fields is not None:
+        fields = _plan(handle, fields, (), n_step).names
+    if shuffle:
+        handle.streams.generator().shuffle(ids)
 
-    return _Epoch(handle, ids, size, drop_last, (n_step, gamma, fields))
+    @locked
+    def next_batch(handle: Handle) -> Batch:
+        nonlocal ids
+        chosen = ids[:0]
+        while len(chosen) < size and len(ids):
+            taken, ids = np.split(ids, [size - len(chosen)])
+            chosen = np.concatenate([chosen, taken[handle.ring.holds(taken)]])
+        if len(chosen) < (size if drop_last else 1):
+            raise StopIteration
+        return get(handle, chosen, n_step, gamma, fields)
 
-
-@unwinds()
-class _Epoch(Iterator[Batch]):
-    def __init__(self, handle: Handle, ids: Array, size: int, drop_last: bool, read: Any) -> None:
-        self._handle, self._ids, self._size, self._read = handle, ids, size, read
-        self._least = size if drop_last else 1
-
-    def __next__(self) -> Batch:
-        with self._handle.lock:
-            chosen = self._ids[:0]
-            while len(chosen) < self._size and len(self._ids):
-                taken, self._ids = np.split(self._ids, [self._size - len(chosen)])
-                chosen = np.concatenate([chosen, taken[self._handle.ring.holds(taken)]])
-            if len(chosen) < self._least:
-                raise StopIteration
-            return get(self._handle, chosen, *self._read)
+    return map(next_batch, repeat(handle))
 
 
+@unwinding
 def sample_sequences(
     handle: Handle, count: int, length: Any, pad: bool, cross: bool, gamma: float, fields: Any
 ) -> Batch:
@@ -134,8 +131,9 @@ def sample_sequences(
         return batch
 
 
-def episode(handle: Handle, first: int, length: int, fields: Any, *, drawn: bool = False) -> Batch:
+def episode(handle: Handle, first: Any, length: Any, fields: Any, *, drawn: bool = False) -> Batch:
     """The episode that starts at the id `first`. The caller holds the lock."""
+    length = int(length)
     plan = _plan(handle, fields, (length,))
     block = plan.new_block()
     kernels.windows(handle.ring.address, np.array([first], np.int64), length, False, block)
@@ -143,6 +141,7 @@ def episode(handle: Handle, first: int, length: int, fields: Any, *, drawn: bool
     return _read(handle, plan, block, 1, 0.99, length * drawn)
 
 
+@unwinding
 def shift(handle: Handle, ids: Any, offsets: Any) -> Array:
     ids, offsets = integers("ids", ids), integers("offsets", offsets)
     try:
@@ -158,6 +157,7 @@ def shift(handle: Handle, ids: Any, offsets: Any) -> Array:
     return moved
 
 
+@unwinding
 def locate(handle: Handle, ids: Any) -> tuple[Location, Array]:
     """Where each step is, and how many earlier steps of its episode are still held."""
     ids = integers("ids", ids)
@@ -167,15 +167,3 @@ def locate(handle: Handle, ids: Any) -> tuple[Location, Array]:
             raise id_error(handle.ring, ids)
     first, index, remaining, earlier = (row.reshape(ids.shape) for row in out)
     return Location(first, index, remaining), earlier
-
-
-def priorities(handle: Handle, ids: Any) -> Array:
-    ids = integers("ids", ids)
-    with handle.lock:
-        ring = handle.ring
-        held = ring.holds(ids)
-        if not (held | (ids == -1)).all():
-            raise id_error(ring, ids)
-        if not ring.settings.prioritized:
-            return np.asarray(held, np.float64)
-        return np.where(held, ring.arrays["priorities"].view(np.float64)[ids % ring.slots], 0.0)

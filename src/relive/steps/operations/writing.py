@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from relive.errors import ArgumentError, CutWarning
+from relive.errors import CutWarning
 from relive.steps.hints import Array
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
-from relive.steps.state.handle import Handle, frozen
-from relive.steps.state.rebuild import mass_fits
+from relive.steps.operations.prioritizing import first_priorities
+from relive.steps.state.handle import Handle
+from relive.steps.state.interrupts import unwinding
+from relive.steps.state.refusals import frozen
 from relive.steps.state.streams import DIRECT, stream_numbers
-from relive.steps.values.arguments import array_of, row_mask, whole
+from relive.steps.values.arguments import row_mask, whole
 from relive.steps.values.layout import Layout
 from relive.steps.values.packing import Packer
 from relive.steps.values.schema import Schema, leading_count, walk
@@ -23,6 +25,7 @@ EACH_ITS_OWN = -1
 """In place of a stream: step i joins stream i."""
 
 
+@unwinding
 def add(handle: Handle, values: Values, stream: Any, priority: Any) -> int:
     if type(stream) is not int or not 0 <= stream < DIRECT:
         stream = whole("stream", stream, 0)
@@ -31,6 +34,7 @@ def add(handle: Handle, values: Values, stream: Any, priority: Any) -> int:
     return _append(handle, values, (), stream, None, priority)
 
 
+@unwinding
 def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
     count = leading_count(values)
     if not count and _would_guess(handle, values):
@@ -39,6 +43,7 @@ def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
     return np.arange(first, first + count, dtype=np.int64)
 
 
+@unwinding
 def add_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
     count = handle.ring.packer.count(values)
     if not count and _would_guess(handle, values):
@@ -89,7 +94,7 @@ def _append(
 ) -> int:
     count, ring = leading[0] if leading else 1, handle.ring
     skipped = None if streams is None else streams < 0
-    priorities = b"" if priority is None else _priorities(handle, priority, count, skipped)
+    priorities = b"" if priority is None else first_priorities(handle, priority, count, skipped)
     packer = ring.packer
     if not packer.positions:
         packer = Packer(Layout(Schema.infer(values, len(leading), ring.settings.overrides)))
@@ -125,37 +130,6 @@ def _cells(handle: Handle, stream: int, streams: Array | None) -> tuple[int, byt
     return stream, b"" if streams is None else streams.tobytes()
 
 
-def _priorities(handle: Handle, priority: Any, count: int, skipped: Array | None) -> bytes:
-    given = np.abs(priority_values("priority", priority, (count,)))
-    if skipped is not None:
-        given[skipped] = 0.0
-    state, largest = handle.ring.state, given.max(initial=0.0)
-    if not mass_fits(largest, state["alpha"], state["eps"]):
-        raise bad_priority(largest)
-    return given.tobytes()
-
-
-def priority_values(name: str, given: Any, shape: tuple[int, ...]) -> Array:
-    """One float64 for each id. Axes of length 1 do not count, and a scalar goes to all."""
-    values = array_of(name, given, "fiub", "real numbers").astype(np.float64, copy=False)
-    if values.shape == shape:
-        return values
-    if values.ndim == 0:
-        return np.full(shape, values)
-    if [n for n in values.shape if n != 1] != [n for n in shape if n != 1]:
-        raise ArgumentError(
-            f"{name} must have one value for each step, in the shape {shape}, not {values.shape}."
-        )
-    return values.reshape(shape)
-
-
-def bad_priority(value: float) -> ArgumentError:
-    return ArgumentError(
-        f"A priority must be finite, and small enough to be summed, but one is {value}. "
-        "Nothing was changed. This usually means that the loss has diverged."
-    )
-
-
 def _warn_of_cuts(handle: Handle) -> None:
     ring, record = handle.ring, handle.streams.record[0]
     record["warned"] = 1
@@ -166,5 +140,5 @@ def _warn_of_cuts(handle: Handle) -> None:
             f"'next_{name}' of the step before, so that step ended its episode as a cut. Give each "
             "environment its own stream, and do not change an observation between the two writes.",
             CutWarning,
-            stacklevel=5,
+            stacklevel=6,
         )

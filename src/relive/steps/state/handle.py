@@ -1,30 +1,29 @@
 """`Handle`: one process's hold on a buffer in memory."""
 
-import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
-from relive.errors import ArgumentError, ReadOnlyError
+from relive.errors import ArgumentError
 from relive.steps.kernels.priorities import reweigh
-from relive.steps.rate import Turn
-from relive.steps.samplers import Prioritized, Uniform
-from relive.steps.state import arrays, rebuild
+from relive.steps.samplers import Prioritized, Sampler, Uniform
+from relive.steps.state import arrays, forks, rebuild
 from relive.steps.state import ring as rings
+from relive.steps.state.interrupts import locked
+from relive.steps.state.refusals import frozen
 from relive.steps.state.relayout import relaid
 from relive.steps.state.ring import Ring
 from relive.steps.state.settings import MAX_CAPACITY, Settings
 from relive.steps.state.streams import Streams
+from relive.steps.state.turns import Turn
 from relive.steps.values.schema import Schema
 
 if TYPE_CHECKING:
+    from relive.steps.keeping.folder_lock import FolderLock
     from relive.steps.operations.device import Mirror
-
-Sampler = Uniform | Prioritized
 
 
 class Handle:
@@ -32,12 +31,18 @@ class Handle:
 
     path: Path | None = None
 
-    def __init__(self, ring: Ring, streams: Streams, sampler: Sampler | None = None) -> None:
+    def __init__(
+        self,
+        ring: Ring,
+        streams: Streams,
+        sampler: Sampler | None,
+        lock: "FolderLock | None" = None,
+    ) -> None:
         self.streams = streams
         # Reentrant, so that a signal handler can save the buffer.
-        self.thread_lock = threading.RLock()
+        self.thread_lock = threading.RLock() if lock is None else lock.threads
         self.is_held: Callable[[], bool] = self.thread_lock._is_owned  # type: ignore[attr-defined]
-        self.lock: AbstractContextManager[Any] = self.thread_lock
+        self.lock: AbstractContextManager[Any] = lock or self.thread_lock
         self.rate = ring.settings.rate
         self.mirror: Mirror | None = None
         self.metadata: dict[str, Any] = {}
@@ -46,7 +51,11 @@ class Handle:
         self.sampler = sampler or _stored_sampler(ring)
         if isinstance(self.sampler, Prioritized):
             self.sampler._buffers.add(self)
-        _handles.add(self)
+        forks.handles.add(self)
+
+    @property
+    def device(self) -> Any:
+        return self.mirror and self.mirror.device
 
     def install(self, ring: Ring) -> None:
         ring.record["handle"] = self.streams.address
@@ -70,7 +79,10 @@ class Handle:
 
     def fix_schema(self, schema: Schema) -> None:
         """Give an empty buffer its fields."""
-        self.install(empty_ring(replace(self.ring.settings, schema=schema), self.ring))
+        ring = rings.build(replace(self.ring.settings, schema=schema))
+        ring.arrays["state"][:] = self.ring.arrays["state"]
+        rebuild.derive(ring)
+        self.install(ring)
 
     def make_room(self, steps: int, *, appending: bool = False) -> None:
         """Grow, so that `steps` more steps or edits are sure to fit."""
@@ -104,31 +116,22 @@ class Handle:
     def tuning(self, name: str) -> float:
         return float(self.ring.state[name])
 
+    @locked
     def tune(self, name: str, value: float) -> None:
         """Set the sampler's alpha, beta or eps."""
-        nested = self.is_held()
-        try:
-            self._tune(name, value)
-        except BaseException:
-            if not nested:
-                self.unwind()
-            raise
-
-    def _tune(self, name: str, value: float) -> None:
-        with self.lock:
-            ring, state = self.ring, self.ring.state
-            if name == "beta" or state[name] == value:
-                state[name] = value
-                return
-            tuning = {"alpha": state["alpha"], "eps": state["eps"], name: value}
-            if not rebuild.mass_fits(state["max_priority"], **tuning):
-                raise ArgumentError(
-                    f"With {name}={value}, the priority {state['max_priority']} would overflow."
-                )
-            state["dirty"], state[name] = 1, value
-            reweigh(ring.address)
-            rebuild.outdate_indexes(ring)
-            state["dirty"] = 0
+        ring, state = self.ring, self.ring.state
+        if name == "beta" or state[name] == value:
+            state[name] = value
+            return
+        tuning = {"alpha": state["alpha"], "eps": state["eps"], name: value}
+        if not rebuild.mass_fits(state["max_priority"], **tuning):
+            raise ArgumentError(
+                f"With {name}={value}, the priority {state['max_priority']} would overflow."
+            )
+        state["dirty"], state[name] = 1, value
+        reweigh(ring.address)
+        rebuild.outdate_indexes(ring)
+        state["dirty"] = 0
 
     def after_fork(self) -> None:
         self.streams.branch(self.forks)
@@ -138,52 +141,3 @@ def _stored_sampler(ring: Ring) -> Sampler:
     if not ring.settings.prioritized:
         return Uniform()
     return Prioritized(*(float(ring.state[name]) for name in ("alpha", "beta", "eps")))
-
-
-def empty_ring(settings: Settings, like: Ring | Sampler) -> Ring:
-    """A ring in memory with no steps, and the state of a ring or the tuning of a sampler."""
-    ring = rings.build(settings)
-    start_state(ring, like)
-    return ring
-
-
-def start_state(ring: Ring, like: Ring | Sampler) -> None:
-    if isinstance(like, Ring):
-        ring.arrays["state"][:] = like.arrays["state"]
-    else:
-        ring.state["max_priority"] = 1.0
-    if isinstance(like, Prioritized):
-        for name in ("alpha", "beta", "eps"):
-            ring.state[name] = getattr(like, name)
-    rebuild.derive(ring)
-
-
-def frozen() -> ReadOnlyError:
-    return ReadOnlyError("The buffer is frozen, so it takes no writes. Write to another buffer.")
-
-
-# A fork copies one thread. Holding every lock across it keeps the child from starting mid-write.
-_handles: WeakSet[Handle] = WeakSet()
-_forking = threading.local()
-
-
-def _before_fork() -> None:
-    _forking.handles = sorted(_handles, key=id)
-    for handle in _forking.handles:
-        handle.thread_lock.acquire()
-        handle.forks += 1
-
-
-def _after_fork(*, child: bool) -> None:
-    for handle in _forking.__dict__.pop("handles", ()):
-        handle.thread_lock.release()
-        if child:
-            handle.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(child=False),
-        after_in_child=lambda: _after_fork(child=True),
-    )

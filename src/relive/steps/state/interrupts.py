@@ -1,42 +1,38 @@
 """Leaving no lock held and nothing half done when Ctrl-C lands in the middle of a call.
 
 `with` alone is not enough: an interrupt can arrive inside an `__exit__` that is written in Python.
+So whatever takes a handle's lock goes through one of these decorators.
 """
 
 from collections.abc import Callable
 from functools import wraps
-from inspect import isfunction
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-Class = TypeVar("Class", bound=type)
+Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 
-def unwinding(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def call(self: Any, /, *args: Any, **keywords: Any) -> Any:
-        nested = self._handle.is_held()
+def unwinding(operation: Operation) -> Operation:
+    """For a function that takes the lock of the handle that is its first argument."""
+
+    @wraps(operation)
+    def call(*arguments: Any) -> Any:
+        nested = arguments[0].is_held()
         try:
-            return method(self, *args, **keywords)
+            return operation(*arguments)
         except BaseException:
             if not nested:
-                self._handle.unwind()
+                arguments[0].unwind()
             raise
 
-    return call
+    return cast(Operation, call)
 
 
-def unwinds(*, but: tuple[str, ...] = ()) -> Callable[[Class], Class]:
-    """Apply `unwinding` to each method and property of a class whose objects have a `_handle`."""
+def locked(operation: Operation) -> Operation:
+    """For a function that needs that lock from start to end."""
 
-    def decorate(cls: Class) -> Class:
-        for name, member in list(vars(cls).items()):
-            if name in ("__init__", "__setstate__", *but):
-                continue
-            if isfunction(member):
-                setattr(cls, name, unwinding(member))
-            elif isinstance(member, property) and member.fget:
-                setter = member.fset and unwinding(member.fset)
-                setattr(cls, name, property(unwinding(member.fget), setter))
-        return cls
+    @wraps(operation)
+    def call(*arguments: Any) -> Any:
+        with arguments[0].lock:
+            return operation(*arguments)
 
-    return decorate
+    return unwinding(cast(Operation, call))

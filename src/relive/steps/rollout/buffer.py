@@ -1,7 +1,6 @@
 """`RolloutBuffer`: one on-policy rollout of a vector environment."""
 
 import math
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
@@ -11,10 +10,10 @@ import numpy as np
 
 from relive.errors import ArgumentError, CapacityError, FieldError, NotEnoughData
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
-from relive.steps.kernels.advantages import generalised_advantages, step_kinds
+from relive.steps.hints import Array, Names
+from relive.steps.rollout import advantages, memory
 from relive.steps.values import arguments, tensors
-from relive.steps.values.fields import Field, Leaf, by_dotted_name
+from relive.steps.values.fields import Field, by_dotted_name
 from relive.steps.values.schema import Schema, tree_map
 
 
@@ -41,7 +40,7 @@ class RolloutBuffer:
                 raise ArgumentError(
                     f"A rollout keeps '{name}' as it is given. Leave out stack_axis and compress."
                 )
-        self._memory = _Host() if device is None else _Device(device)
+        self._memory = memory.Host() if device is None else memory.Device(device)
         self._random = arguments.generator(seed)
         self._lock = threading.Lock()
         self._schema = Schema()
@@ -147,59 +146,20 @@ class RolloutBuffer:
             for name in ("advantage", "returns"):
                 if name in self._schema.tree:
                     raise FieldError(f"'{name}' would replace a field of yours. Rename that one.")
-            reward = self._on_host("reward")
-            shape = reward.shape
-            value = self._estimates("value", shape)
-            last_value = _last_values(last_value, shape[1:], value.dtype)
-            terminated = self._flag("terminated" if "terminated" in self else "done")
-            truncated = self._flag("truncated")
-            flags = (terminated, truncated, self._mask[: self._rows])
-            if "final_value" in self:
-                final_value = self._estimates("final_value", shape).astype(value.dtype, copy=False)
-            elif not np.count_nonzero(truncated):
-                final_value = value  # Never used.
-            else:
-                _check_truncations(*flags)
-                final_value = np.concatenate([value[len(last_value) :], last_value])
-            kinds = step_kinds(*(flag.ravel() for flag in flags))
-            advantage, returns = generalised_advantages(
-                reward.ravel().astype(value.dtype, copy=False),
-                value,
-                final_value,
-                last_value,
-                kinds if len(kinds) == len(value) else kinds.repeat(len(value) // len(kinds)),
-                value.dtype.type(gamma),
-                value.dtype.type(gae_lambda),
-            )
-            self._computed["advantage"] = self._memory.hold(advantage.reshape(shape))
-            self._computed["returns"] = self._memory.hold(returns.reshape(shape))
+            mask = self._mask[: self._rows]
+            found = advantages.estimate(self._on_host, mask, last_value, gamma, gae_lambda)
+            self._computed["advantage"], self._computed["returns"] = map(self._memory.hold, found)
 
-    def _on_host(self, name: str) -> Array:
-        position = self._schema.position(name)
-        rows = self._computed.get(name, ()) if position is None else self._columns[position]
+    def _on_host(self, name: str) -> Array | None:
+        """A field's rows so far as one real array, or None if there is no such field."""
+        node = self._schema.tree.get(name)
+        rows = self._columns[node] if isinstance(node, int) else self._computed.get(name, node)
+        if rows is None:
+            return None
         array = None if isinstance(rows, dict | tuple) else tensors.to_numpy(rows[: self._rows])
         if array is None or array.dtype.kind == "c":
-            raise FieldError(
-                f"Advantages need '{name}' as one array of real numbers. Pass it to every add."
-            )
+            raise advantages.unusable(name)
         return array
-
-    def _estimates(self, name: str, shape: tuple[int, ...]) -> Array:
-        """A field of value estimates as flat floats, checked against the rewards' `shape`."""
-        array = self._on_host(name)
-        if array.shape != shape and _squeezed(array.shape) != _squeezed(shape):
-            raise FieldError(
-                f"'{name}' has the shape {array.shape[2:]} in each step and 'reward' has "
-                f"{shape[2:]}. Advantages need one estimate for each reward."
-            )
-        dtype = np.float64 if array.dtype == np.float64 else np.float32
-        return array.ravel().astype(dtype, copy=False)
-
-    def _flag(self, name: str) -> Array:
-        shape = (self._rows, self.num_envs)
-        if name not in self:
-            return np.zeros(shape, bool)
-        return self._on_host(name).reshape(shape).astype(bool, copy=False)
 
     def epoch(
         self,
@@ -207,7 +167,7 @@ class RolloutBuffer:
         *,
         shuffle: bool = True,
         drop_last: bool = False,
-        fields: Iterable[str] | None = None,
+        fields: Names = None,
     ) -> Iterator[Batch]:
         """Every step that is held at this call, once. An id is `row * num_envs + environment`."""
         batch_size = arguments.whole("batch_size", batch_size)
@@ -220,7 +180,7 @@ class RolloutBuffer:
         ids = self._memory.hold(ids)
         return (self._gather(chosen, ids[i : i + batch_size]) for i in range(0, stop, batch_size))
 
-    def take(self, batch_size: int, *, fields: Iterable[str] | None = None) -> Batch:
+    def take(self, batch_size: int, *, fields: Names = None) -> Batch:
         """Draw distinct steps, which are then never drawn again. Only `clear` frees their rows."""
         batch_size = arguments.whole("batch_size", batch_size)
         with self._lock:
@@ -247,7 +207,7 @@ class RolloutBuffer:
     def _names(self) -> list[str]:
         return [*self._schema.tree, *self._computed] if self._rows else []
 
-    def _select(self, names: Iterable[str] | None) -> dict[str, Any]:
+    def _select(self, names: Names) -> dict[str, Any]:
         """Views of the rows written so far."""
         if isinstance(names, str) or not isinstance(names, Iterable | None):
             raise ArgumentError(f"fields must be a list of names, not {names!r}.")
@@ -309,73 +269,3 @@ class RolloutBuffer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
-
-
-class _Host:
-    """Rows in NumPy arrays."""
-
-    device: Any = None
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return np.empty(shape, dtype)
-
-    def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
-        return leaf.cast(value, leading)
-
-    def hold(self, array: Array) -> Any:
-        return array
-
-    def gather(self, rows: Any, ids: Any) -> Any:
-        return rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:]).take(ids, axis=0)
-
-
-class _Device(_Host):
-    """Rows in torch tensors."""
-
-    def __init__(self, device: Any) -> None:
-        self.device = tensors.torch_device(device)
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        torch = sys.modules["torch"]
-        # Rollouts are often collected in inference mode, whose tensors cannot be trained on.
-        with torch.inference_mode(False):
-            return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self.device)
-
-    def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
-        """Only a value that needs a check on its numbers passes through the host."""
-        dtype = getattr(sys.modules["torch"], leaf.dtype.name)
-        if tensors.is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
-            return tensors.to_device(value.detach(), self.device)
-        return self.hold(leaf.cast(value, leading))
-
-    def hold(self, array: Array) -> Any:
-        with sys.modules["torch"].inference_mode(False):
-            return tensors.to_device(array, self.device)
-
-    def gather(self, rows: Any, ids: Any) -> Any:
-        return rows.flatten(0, 1)[ids]
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-def _last_values(given: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    array = arguments.array_of("last_value", given, "iuf", "numbers")
-    if array.ndim and _squeezed(array.shape) != _squeezed(shape):
-        raise ArgumentError(
-            f"last_value must have the shape {shape}, like a row's reward, not {array.shape}."
-        )
-    return np.full(math.prod(shape), array.reshape(-1), dtype)
-
-
-def _check_truncations(terminated: Array, truncated: Array, mask: Array) -> None:
-    """Refuse a truncation whose next row already holds the value of another episode's start."""
-    unknown = truncated[:-1] & ~terminated[:-1] & mask[:-1] & mask[1:]
-    if unknown.any():
-        row, environment = np.argwhere(unknown)[0]
-        raise FieldError(
-            f"Environment {environment} was truncated in row {row}, and the value of its final "
-            "observation is unknown. Pass final_value to every add, or pass mask=False for the "
-            "autoreset row that follows a truncation."
-        )

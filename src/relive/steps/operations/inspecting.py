@@ -1,16 +1,60 @@
-"""Summaries of what a ring holds."""
+"""Looking at what a buffer holds, without reading its steps."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from relive.steps.hints import Array
 from relive.steps.kernels.records import CUT, EPISODE, FRAME, HEADER, LIVE, NEXT
 from relive.steps.operations.episodes import whole_episodes
-from relive.steps.state.rebuild import episode_table
+from relive.steps.state.handle import Handle
+from relive.steps.state.interrupts import locked
+from relive.steps.state.rebuild import episode_table, problems
 from relive.steps.state.ring import Ring
+from relive.steps.values.fields import Field
 
 
-def stats(ring: Ring) -> dict[str, Any]:
+@locked
+def count(handle: Handle) -> int:
+    return int(handle.ring.state["live"])
+
+
+@locked
+def ids(handle: Handle) -> Array:
+    return handle.ring.ids()
+
+
+@locked
+def holds(handle: Handle, step_id: object) -> bool:
+    is_id = isinstance(step_id, Integral) and 0 <= int(step_id) < 2**63
+    return is_id and bool(handle.ring.holds(np.array(step_id, np.int64)))
+
+
+@locked
+def fields(handle: Handle) -> dict[str, Field]:
+    return {leaf.name: leaf.field for leaf in handle.ring.schema.leaves}
+
+
+@locked
+def check(handle: Handle) -> list[str]:
+    return problems(handle.ring)
+
+
+@locked
+def summary(handle: Handle) -> str:
+    settings = handle.ring.settings
+    room = "" if settings.capacity is None else f" of {settings.capacity:,}"
+    parts = [f"{count(handle):,}{room} steps", repr(handle.sampler)]
+    parts += [f"{leaf.name}: {leaf.dtype}{list(leaf.shape)}" for leaf in settings.schema.leaves]
+    places = {"path": handle.path, "device": handle.device}
+    parts += [f"{name}={str(place)!r}" for name, place in places.items() if place]
+    return ", ".join(parts + ["frozen"] * bool(handle.ring.state["frozen"]))
+
+
+@locked
+def stats(handle: Handle) -> dict[str, Any]:
+    ring = handle.ring
     state, flags = ring.state, ring.in_order(ring.steps["flags"])
     live, (firsts, lengths) = flags & LIVE != 0, whole_episodes(ring)
     held = episode_table(ring)["held"][: ring.side_cells.top + 1] * ring.side_cells.in_use()
@@ -34,8 +78,10 @@ def stats(ring: Ring) -> dict[str, Any]:
     }
 
 
-def nbytes_by_field(ring: Ring) -> dict[str, int]:
+@locked
+def nbytes_by_field(handle: Handle) -> dict[str, int]:
     """The memory that each field's values take. A next_x counts only what x does not hold."""
+    ring = handle.ring
     sizes, layout = dict.fromkeys(ring.schema.tree, 0), ring.layout
     for position, place in layout.places.items():
         name = str(ring.schema.leaves[position].path[0])
@@ -47,14 +93,15 @@ def nbytes_by_field(ring: Ring) -> dict[str, int]:
     return sizes
 
 
-def nbytes(ring: Ring) -> int:
-    layout = ring.layout
+@locked
+def nbytes(handle: Handle) -> int:
+    ring, layout = handle.ring, handle.ring.layout
     sampler = sum(ring.sizes.get(name, 0) for name in ("priorities", "tree"))
     per_row = HEADER + layout.row_bytes - layout.end + sampler / ring.slots
     per_side = layout.side_bytes - layout.pair_bytes + EPISODE.itemsize + 4
     indexes = sum(len(rule.index[0]) for rule in ring.rules.values() if rule.index)
     bookkeeping = int(per_row * _rows(ring)) + per_side * ring.side_cells.top + indexes
-    return sum(nbytes_by_field(ring).values()) + bookkeeping
+    return sum(nbytes_by_field(handle).values()) + bookkeeping
 
 
 def _rows(ring: Ring) -> int:

@@ -1,0 +1,128 @@
+"""The checksummed chunks of a snapshot, and the files that they are packed in."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import xxhash
+
+from relive.errors import FormatError
+from relive.steps.hints import Array
+from relive.steps.keeping import documents
+from relive.steps.keeping.disk import sync_file, sync_folder
+from relive.steps.state.arrays import Span
+
+CHUNK_BYTES = 2**18
+PACK_BYTES = 2**25
+PACK_NAME = re.compile(r"chunks-[0-9a-f]{32}\.relive")
+
+
+class Chunk(NamedTuple):
+    """Bytes from `start` in an array, which lie at `offset` in the file `pack`."""
+
+    array: str
+    start: int
+    size: int
+    checksum: str
+    pack: str
+    offset: int
+
+
+def pieces(spans: list[Span]) -> Iterator[Span]:
+    """Each chunk of an array that the spans touch, cut short where the last of them ends."""
+    end = max((stop for _, stop in spans), default=0)
+    touched = {i for a, b in spans for i in range(a // CHUNK_BYTES, -(-b // CHUNK_BYTES))}
+    for index in sorted(touched):
+        yield index * CHUNK_BYTES, min((index + 1) * CHUNK_BYTES, end)
+
+
+def chunks_of(header: dict[str, Any]) -> list[Chunk]:
+    chunks = [Chunk(*chunk) for chunk in header["chunks"]]
+    for chunk in chunks:
+        numbers = chunk.start, chunk.size, chunk.offset
+        sound = all(type(number) is int and number >= 0 for number in numbers)
+        named = type(chunk.array) is type(chunk.checksum) is str and PACK_NAME.fullmatch(chunk.pack)
+        if not (sound and named and chunk.size <= CHUNK_BYTES and not chunk.start % CHUNK_BYTES):
+            raise FormatError("its list of chunks is out of range")
+    return chunks
+
+
+def listed_chunks(folder: Path) -> list[Chunk]:
+    """The chunks of the snapshot that is in the folder, or none if it cannot be read."""
+    try:
+        with documents.interpreting(folder):
+            return chunks_of(documents.read(folder / documents.SNAPSHOT))
+    except documents.NewerVersion:
+        raise
+    except FormatError:
+        return []
+
+
+def by_pack(chunks: list[Chunk]) -> dict[str, list[Chunk]]:
+    packs: dict[str, list[Chunk]] = {}
+    for chunk in sorted(chunks, key=lambda chunk: chunk.offset):
+        packs.setdefault(chunk.pack, []).append(chunk)
+    return packs
+
+
+def read_chunk(file: Any, chunk: Chunk, target: Array) -> None:
+    data = target[: chunk.size].data
+    file.seek(chunk.offset)
+    if file.readinto(data) != chunk.size or xxhash.xxh3_128_hexdigest(data) != chunk.checksum:
+        raise FormatError(f"{chunk.pack} does not match its checksum at byte {chunk.offset:,}")
+
+
+class Packs:
+    """The files that one save writes. Unless it keeps them, they are deleted at its end."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._paths: list[Path] = []
+        self._file: BinaryIO | None = None
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncs: list[Any] = []
+
+    def add(self, data: Array) -> tuple[str, int]:
+        if self._file is None or self._file.tell() >= PACK_BYTES:
+            self._end_file()
+            self._paths.append(self.folder / f"chunks-{secrets.token_hex(16)}.relive")
+            self._file = self._paths[-1].open("xb")
+        offset = self._file.tell()
+        self._file.write(data.data)
+        return self._paths[-1].name, offset
+
+    def _end_file(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            file.close()
+            try:  # The disk takes one file while the next is being filled.
+                self._syncs.append(self._syncer.submit(sync_file, self._paths[-1]))
+            except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+                sync_file(self._paths[-1])
+
+    def sync(self) -> None:
+        self._end_file()
+        for sync in self._syncs:
+            sync.result()
+        sync_folder(self.folder)
+
+    def keep(self) -> None:
+        self._paths.clear()
+
+    def __enter__(self) -> "Packs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._syncer.shutdown(cancel_futures=True)
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+        # An interrupt can arrive just after the manifest was replaced.
+        named = {chunk.pack for chunk in listed_chunks(self.folder)} if self._paths else set()
+        for path in self._paths:
+            if path.name not in named:
+                path.unlink(missing_ok=True)

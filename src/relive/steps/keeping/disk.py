@@ -1,0 +1,51 @@
+"""Locking a snapshot's folder and forcing it to disk, as far as the system allows."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from relive.errors import StorageError
+
+try:
+    import fcntl
+except ImportError:  # Windows
+    fcntl = None  # type: ignore[assignment]
+
+_users: set[tuple[int, Path]] = set()
+
+
+@contextmanager
+def folder_in_use(folder: Path, *, exclusive: bool) -> Iterator[None]:
+    """Keep a save from deleting what another save or a load is using, where the system can."""
+    user = threading.get_ident(), folder
+    if user in _users:
+        raise StorageError(
+            f"This thread was interrupted while it was saving or loading {folder}. In a signal "
+            "handler, set a flag and save from the main loop, or save to another folder."
+        )
+    with ExitStack() as stack:
+        stack.callback(_users.discard, user)
+        _users.add(user)
+        if fcntl is not None:
+            with suppress(OSError):  # Some network file systems cannot lock a folder.
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A fork may share it.
+        yield
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Not every system can open or sync a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,55 @@
+"""Where a rollout keeps its rows."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from relive.steps.hints import Array
+from relive.steps.values import tensors
+from relive.steps.values.fields import Leaf
+
+
+class Host:
+    """Rows in NumPy arrays."""
+
+    device: Any = None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return np.empty(shape, dtype)
+
+    def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
+        return leaf.cast(value, leading)
+
+    def hold(self, array: Array) -> Any:
+        return array
+
+    def gather(self, rows: Any, ids: Any) -> Any:
+        return rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:]).take(ids, axis=0)
+
+
+class Device(Host):
+    """Rows in torch tensors."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = tensors.torch_device(device)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        torch = sys.modules["torch"]
+        # Rollouts are often collected in inference mode, whose tensors cannot be trained on.
+        with torch.inference_mode(False):
+            return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self.device)
+
+    def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
+        """Only a value that needs a check on its numbers passes through the host."""
+        dtype = getattr(sys.modules["torch"], leaf.dtype.name)
+        if tensors.is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
+            return tensors.to_device(value.detach(), self.device)
+        return self.hold(leaf.cast(value, leading))
+
+    def hold(self, array: Array) -> Any:
+        with sys.modules["torch"].inference_mode(False):
+            return tensors.to_device(array, self.device)
+
+    def gather(self, rows: Any, ids: Any) -> Any:
+        return rows.flatten(0, 1)[ids]
