@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from relive._extras import require
+from relive._tensors import is_tensor, to_device, to_numpy, torch_device
 from relive.errors import ArgumentError
-from relive.steps.values import tensors
 from relive.steps.values.fields import dotted
 from relive.steps.values.schema import tree_map, walk
 
@@ -99,7 +99,7 @@ class Batch(MutableMapping[str, Any]):
             return NotImplemented
         ours, theirs = dict(walk(self)), dict(walk(other))
         return ours.keys() == theirs.keys() and all(
-            np.array_equal(tensors.to_numpy(array), tensors.to_numpy(theirs[path]), equal_nan=True)
+            np.array_equal(to_numpy(array), to_numpy(theirs[path]), equal_nan=True)
             for path, array in ours.items()
         )
 
@@ -126,8 +126,8 @@ class Batch(MutableMapping[str, Any]):
 
     def to(self, device: Any) -> "Batch":
         """The batch as torch tensors on `device`. On the CPU they share this batch's memory."""
-        device = tensors.torch_device(device)
-        return self._map(lambda array: tensors.to_device(array, device))
+        device = torch_device(device)
+        return self._map(lambda array: to_device(array, device))
 
     def jax(self) -> "Batch":
         """The batch as JAX arrays, and a pytree. `ids` stays in NumPy, which keeps all 64 bits."""
@@ -135,7 +135,7 @@ class Batch(MutableMapping[str, Any]):
         _register_pytree(jax)
 
         def convert(value: Any) -> Any:
-            array = tensors.to_numpy(value)
+            array = to_numpy(value)
             result = jax.numpy.asarray(array)
             if array.dtype.kind in "iu" and not np.array_equal(result, array):
                 raise ArgumentError(
@@ -147,7 +147,7 @@ class Batch(MutableMapping[str, Any]):
         batch = self.__copy__()
         batch.ids = None
         batch = batch._map(convert)
-        batch.ids = None if self.ids is None else tensors.to_numpy(self.ids)
+        batch.ids = None if self.ids is None else to_numpy(self.ids)
         return batch
 
     @staticmethod
@@ -178,8 +178,8 @@ class Batch(MutableMapping[str, Any]):
 
 def _join(*arrays: Any) -> Any:
     for array in arrays:
-        if tensors.is_tensor(array):
-            return sys.modules["torch"].cat([tensors.to_device(a, array.device) for a in arrays])
+        if is_tensor(array):
+            return sys.modules["torch"].cat([to_device(a, array.device) for a in arrays])
     if isinstance(arrays[0], np.ndarray) or "jax" not in type(arrays[0]).__module__:
         return np.concatenate(arrays)
     return sys.modules["jax"].numpy.concatenate(arrays)

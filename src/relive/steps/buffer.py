@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from relive._arguments import integers, real, whole
+from relive._tensors import Array
 from relive.errors import ArgumentError
 from relive.steps.batch import Batch
-from relive.steps.hints import Array, Names
 from relive.steps.keeping import copies, opening, snapshots
 from relive.steps.operations import editing, inspecting, prioritizing, reading, writing
 from relive.steps.operations.episodes import Episodes, sample_episodes
@@ -15,7 +16,7 @@ from relive.steps.operations.reading import Location, window
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Sampler
 from relive.steps.state.handle import Handle
-from relive.steps.values.arguments import integers, real, whole, write_arguments
+from relive.steps.values.arguments import Names, write_arguments
 from relive.steps.values.fields import Field
 
 Folder = str | os.PathLike[str]

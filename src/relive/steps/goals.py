@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import integers, real
+from relive._tensors import Array, is_tensor, to_device, to_numpy
 from relive.errors import ArgumentError, FieldError
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer
-from relive.steps.hints import Array
 from relive.steps.operations import reading
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
-from relive.steps.values.arguments import integers, real
 from relive.steps.values.schema import tree_map
-from relive.steps.values.tensors import is_tensor, to_device, to_numpy
 
 STRATEGIES = ("future", "final", "episode")
 

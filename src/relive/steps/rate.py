@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from relive._arguments import real, whole
 from relive.errors import ArgumentError
-from relive.steps.values.arguments import real, whole
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from weakref import WeakSet
 
-from relive.steps.values.arguments import real
+from relive._arguments import real
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import xxhash
 
+from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.hints import Array
 from relive.steps.keeping import documents
 from relive.steps.keeping.disk import sync_file, sync_folder
 from relive.steps.state.arrays import Span

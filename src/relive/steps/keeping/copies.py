@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import real, whole
+from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.hints import Array
 from relive.steps.keeping import documents
 from relive.steps.keeping.metadata import as_json
 from relive.steps.operations import editing, reading
@@ -21,7 +22,6 @@ from relive.steps.state.relayout import trimmed
 from relive.steps.state.ring import Ring, is_primary
 from relive.steps.state.settings import Settings
 from relive.steps.state.streams import Streams
-from relive.steps.values.arguments import real, whole
 
 COUNTERS = ("head", "oldest", "sampled", "ranks", "frozen")
 TUNING = ("max_priority", "alpha", "beta", "eps")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import CapacityError, FormatError
-from relive.steps.hints import Array
 from relive.steps.keeping import documents
 from relive.steps.state.ring import Ring, array_sizes
 from relive.steps.state.settings import Settings

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from relive._arguments import whole
 from relive.errors import FormatError, StorageError
 from relive.steps.keeping import copies, documents
 from relive.steps.keeping.chunks import (
@@ -29,7 +30,6 @@ from relive.steps.state import rebuild
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.ring import Ring
-from relive.steps.values.arguments import whole
 
 _THREADS = 4
 

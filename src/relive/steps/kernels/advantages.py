@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relive._jit import kernel
-from relive.steps.hints import Array
+from relive._tensors import Array
 
 TERMINATED, TRUNCATED, REAL = 1, 2, 4
 

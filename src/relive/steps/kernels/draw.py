@@ -7,7 +7,7 @@ failing, the rest come from an index: a sum tree of just the allowed steps. Both
 import numpy as np
 
 from relive._jit import helper, inline, kernel
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels import tree
 from relive.steps.kernels.memory import address_of, float32s, float64s, int64s
 from relive.steps.kernels.priorities import BLOCK

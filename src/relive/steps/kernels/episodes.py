@@ -1,7 +1,7 @@
 """Ending episodes, and taking steps out of them."""
 
 from relive._jit import helper, inline, kernel
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels import frames, tree
 from relive.steps.kernels.cells import let_go, take
 from relive.steps.kernels.memory import address_of, copy, in_order

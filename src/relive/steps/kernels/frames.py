@@ -5,7 +5,7 @@ bytes are equal. They are packed into pages, and a page is reused once its last 
 """
 
 from relive._jit import helper, inline, kernel, long_kernel
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels import codec
 from relive.steps.kernels.cells import has_room, let_go, take, users
 from relive.steps.kernels.memory import (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relive._jit import helper, inline, kernel
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels.memory import (
     address_of,
     copy,

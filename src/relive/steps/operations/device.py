@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array, to_device, torch_device
 from relive.errors import ArgumentError
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
 from relive.steps.kernels.read import read
 from relive.steps.kernels.records import NEXT, PAIRED
 from relive.steps.operations.plans import Plan, plan_for
 from relive.steps.state import arrays
 from relive.steps.state.ring import Ring
 from relive.steps.state.settings import Settings
-from relive.steps.values.tensors import to_device, torch_device
 
 _UPLOAD_BYTES = 2**25
 

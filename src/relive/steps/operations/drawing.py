@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import NotEnoughData
-from relive.steps.hints import Array
 from relive.steps.kernels import draw as kernels
 from relive.steps.kernels.records import RULE
 from relive.steps.state import arrays

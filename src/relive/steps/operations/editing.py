@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import integers, whole
 from relive.errors import FieldError
 from relive.steps.kernels import edit
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
@@ -16,7 +17,6 @@ from relive.steps.state.refusals import frozen, refusal
 from relive.steps.state.relayout import trimmed
 from relive.steps.state.settings import FIRST_ROOM, optional_count
 from relive.steps.values import casts
-from relive.steps.values.arguments import integers, whole
 from relive.steps.values.packing import stored_form
 
 
@@ -83,7 +83,7 @@ def resize(handle: Handle, capacity: Any) -> None:
     handle.check_writable()
     state = handle.ring.state
     held = int(state["head"] - state["oldest"])
-    room = capacity or max(held, FIRST_ROOM)
+    room = capacity or max(handle.ring.settings.room, FIRST_ROOM)
     handle.reshape(replace(handle.ring.settings, capacity=capacity, room=room))
     if room < held:
         handle.install(trimmed(handle.ring))

@@ -6,9 +6,9 @@ from typing import Any, overload
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import NotEnoughData
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
 from relive.steps.kernels.episodes import list_whole
 from relive.steps.operations import reading
 from relive.steps.state import arrays

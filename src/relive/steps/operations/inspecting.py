@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels.records import CUT, EPISODE, FRAME, HEADER, LIVE, NEXT
 from relive.steps.operations.episodes import whole_episodes
 from relive.steps.state.handle import Handle

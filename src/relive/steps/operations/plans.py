@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import CapacityError
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
 from relive.steps.kernels.frames import read_stacks
 from relive.steps.kernels.records import COLUMN, HEADER, LAST_ROW, NEXT, NEXT_ROW, OWN_ROW, PLAN
 from relive.steps.state import arrays

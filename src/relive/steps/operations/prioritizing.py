@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import array_of, integers, whole
+from relive._tensors import Array
 from relive.errors import ArgumentError
-from relive.steps.hints import Array
 from relive.steps.kernels import priorities as kernels
 from relive.steps.kernels.records import BAD_PRIORITY
 from relive.steps.operations.drawing import rule_for
@@ -13,7 +14,6 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.rebuild import mass_fits
 from relive.steps.state.refusals import bad_priority, id_error, refusal
-from relive.steps.values.arguments import array_of, integers, whole
 
 
 def first_priorities(handle: Handle, priority: Any, count: int, skipped: Array | None) -> bytes:

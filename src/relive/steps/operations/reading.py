@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relive._arguments import integers, real, whole
+from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
 from relive.steps.batch import Batch
-from relive.steps.hints import Array
 from relive.steps.kernels import read as kernels
 from relive.steps.operations.drawing import draw, draw_distinct, rule_for
 from relive.steps.operations.plans import Plan, plan_for
@@ -16,7 +17,6 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.refusals import id_error
 from relive.steps.state.settings import MAX_CAPACITY
-from relive.steps.values.arguments import integers, real, whole
 
 TO_THE_END = 0
 

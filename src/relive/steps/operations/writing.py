@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import whole
+from relive._tensors import Array
 from relive.errors import CutWarning
-from relive.steps.hints import Array
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
 from relive.steps.operations.prioritizing import first_priorities
@@ -15,7 +16,7 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.refusals import frozen
 from relive.steps.state.streams import DIRECT, stream_numbers
-from relive.steps.values.arguments import row_mask, whole
+from relive.steps.values.arguments import row_mask
 from relive.steps.values.layout import Layout
 from relive.steps.values.packing import Packer
 from relive.steps.values.schema import Schema, leading_count, walk

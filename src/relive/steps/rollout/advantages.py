@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import array_of
+from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
-from relive.steps.hints import Array
 from relive.steps.kernels.advantages import generalised_advantages, step_kinds
-from relive.steps.values import arguments
 
 
 def estimate(
@@ -73,7 +73,7 @@ def _flags(array: Array | None, mask: Array) -> Array:
 
 
 def _last_values(given: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    array = arguments.array_of("last_value", given, "iuf", "numbers")
+    array = array_of("last_value", given, "iuf", "numbers")
     if array.ndim and _squeezed(array.shape) != _squeezed(shape):
         raise ArgumentError(
             f"last_value must have the shape {shape}, like a row's reward, not {array.shape}."

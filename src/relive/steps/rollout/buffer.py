@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import generator, real, whole
+from relive._tensors import Array, to_numpy
 from relive.errors import ArgumentError, CapacityError, FieldError, NotEnoughData
 from relive.steps.batch import Batch
-from relive.steps.hints import Array, Names
 from relive.steps.rollout import advantages, memory
-from relive.steps.values import arguments, tensors
+from relive.steps.values.arguments import Names, given_fields, row_mask
 from relive.steps.values.fields import Field, by_dotted_name
 from relive.steps.values.schema import Schema, tree_map
 
@@ -33,7 +34,7 @@ class RolloutBuffer:
         device: Any = None,
         seed: int | None = None,
     ) -> None:
-        self._shape = (arguments.whole("steps", steps), arguments.whole("num_envs", num_envs))
+        self._shape = (whole("steps", steps), whole("num_envs", num_envs))
         self._overrides = by_dotted_name({} if fields is None else fields)
         for name, field in self._overrides.items():
             if field.compress or field.stack_axis is not None:
@@ -41,7 +42,7 @@ class RolloutBuffer:
                     f"A rollout keeps '{name}' as it is given. Leave out stack_axis and compress."
                 )
         self._memory = memory.Host() if device is None else memory.Device(device)
-        self._random = arguments.generator(seed)
+        self._random = generator(seed)
         self._lock = threading.Lock()
         self._schema = Schema()
         self._computed: dict[str, Any] = {}
@@ -77,8 +78,8 @@ class RolloutBuffer:
         A step whose `mask` is False is filler: it is stored, but never drawn. Fields that were
         computed from the earlier rows, such as `advantage`, are dropped.
         """
-        values = arguments.given_fields(mapping, fields)
-        real = True if mask is None else arguments.row_mask(mask, self.num_envs)
+        values = given_fields(mapping, fields)
+        is_real = True if mask is None else row_mask(mask, self.num_envs)
         with self._lock:
             if self.full:
                 raise CapacityError(
@@ -94,7 +95,7 @@ class RolloutBuffer:
                 self._allocate(schema)
             for position, value in row.items():
                 self._columns[position][self._rows] = value
-            self._mask[self._rows] = self._drawable[self._rows] = real
+            self._mask[self._rows] = self._drawable[self._rows] = is_real
             self._computed = {}
             self._rows += 1
 
@@ -138,8 +139,8 @@ class RolloutBuffer:
         A truncation bootstraps from the field `final_value`, else from the `value` of the masked
         row after it, or from `last_value` in the newest row; otherwise it raises `FieldError`.
         """
-        gamma = arguments.real("gamma", gamma, 0.0, 1.0)
-        gae_lambda = arguments.real("gae_lambda", gae_lambda, 0.0, 1.0)
+        gamma = real("gamma", gamma, 0.0, 1.0)
+        gae_lambda = real("gae_lambda", gae_lambda, 0.0, 1.0)
         with self._lock:
             if self._rows == 0:
                 raise NotEnoughData("This rollout is empty. Add steps before computing advantages.")
@@ -156,7 +157,7 @@ class RolloutBuffer:
         rows = self._columns[node] if isinstance(node, int) else self._computed.get(name, node)
         if rows is None:
             return None
-        array = None if isinstance(rows, dict | tuple) else tensors.to_numpy(rows[: self._rows])
+        array = None if isinstance(rows, dict | tuple) else to_numpy(rows[: self._rows])
         if array is None or array.dtype.kind == "c":
             raise advantages.unusable(name)
         return array
@@ -170,7 +171,7 @@ class RolloutBuffer:
         fields: Names = None,
     ) -> Iterator[Batch]:
         """Every step that is held at this call, once. An id is `row * num_envs + environment`."""
-        batch_size = arguments.whole("batch_size", batch_size)
+        batch_size = whole("batch_size", batch_size)
         with self._lock:
             chosen = self._select(fields)
             ids = np.flatnonzero(self._drawable)
@@ -182,7 +183,7 @@ class RolloutBuffer:
 
     def take(self, batch_size: int, *, fields: Names = None) -> Batch:
         """Draw distinct steps, which are then never drawn again. Only `clear` frees their rows."""
-        batch_size = arguments.whole("batch_size", batch_size)
+        batch_size = whole("batch_size", batch_size)
         with self._lock:
             left = np.flatnonzero(self._drawable)
             if len(left) < batch_size:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps.hints import Array
-from relive.steps.values import tensors
+from relive._tensors import Array, is_tensor, to_device, torch_device
 from relive.steps.values.fields import Leaf
 
 
@@ -32,7 +31,7 @@ class Device(Host):
     """Rows in torch tensors."""
 
     def __init__(self, device: Any) -> None:
-        self.device = tensors.torch_device(device)
+        self.device = torch_device(device)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         torch = sys.modules["torch"]
@@ -43,13 +42,13 @@ class Device(Host):
     def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
         """Only a value that needs a check on its numbers passes through the host."""
         dtype = getattr(sys.modules["torch"], leaf.dtype.name)
-        if tensors.is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
-            return tensors.to_device(value.detach(), self.device)
+        if is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
+            return to_device(value.detach(), self.device)
         return self.hold(leaf.cast(value, leading))
 
     def hold(self, array: Array) -> Any:
         with sys.modules["torch"].inference_mode(False):
-            return tensors.to_device(array, self.device)
+            return to_device(array, self.device)
 
     def gather(self, rows: Any, ids: Any) -> Any:
         return rows.flatten(0, 1)[ids]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import CapacityError
-from relive.steps.hints import Array
 from relive.steps.kernels.memory import CACHE_LINE
 from relive.steps.kernels.records import CELLS, TREE
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.hints import Array
 from relive.steps.kernels import frames, priorities
 from relive.steps.kernels.records import EPISODE, FINISHED_LIST, OPEN_LIST
 from relive.steps.kernels.rows import JOURNAL_ENTRIES

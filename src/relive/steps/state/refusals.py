@@ -1,7 +1,7 @@
 """The errors for what the kernels refuse."""
 
+from relive._tensors import Array
 from relive.errors import ArgumentError, IdError, ReadOnlyError
-from relive.steps.hints import Array
 from relive.steps.kernels.records import FROZEN
 from relive.steps.state.ring import Ring
 

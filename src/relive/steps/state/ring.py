@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.steps.hints import Array
+from relive._tensors import Array
 from relive.steps.kernels import codec, frames, records
 from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.read import SUMS

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from relive._arguments import whole
 from relive.errors import ArgumentError, CapacityError
 from relive.steps.rate import RateLimit
-from relive.steps.values.arguments import whole
 from relive.steps.values.fields import Field, Leaf, field_to_json
 from relive.steps.values.schema import Schema
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import generator, integers, whole
+from relive._tensors import Array
 from relive.errors import ArgumentError
-from relive.steps.hints import Array
 from relive.steps.kernels.draw import random_seed
 from relive.steps.kernels.records import HANDLE
 from relive.steps.state import arrays
-from relive.steps.values.arguments import generator, integers, whole
 
 DIRECT = 16384
 """Streams below this are their own cell of `tails`. Others borrow one while their step lives."""

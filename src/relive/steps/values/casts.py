@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array, first_item, to_numpy
 from relive.errors import FieldError
-from relive.steps.hints import Array
-from relive.steps.values.tensors import first_item, to_numpy
 
 NUMERIC = "biufc"
 

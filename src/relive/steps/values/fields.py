@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import whole
+from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
-from relive.steps.hints import Array
 from relive.steps.values import casts
-from relive.steps.values.arguments import whole
 
 Path = tuple[str | int, ...]
 """A field's name, then the dict keys and tuple positions that lead to one of its arrays."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import FieldError
-from relive.steps.hints import Array
 from relive.steps.kernels.memory import CACHE_LINE
 from relive.steps.kernels.records import HEADER, LEAF, NEXT, PAIRED, PLAIN
 from relive.steps.values.fields import Leaf

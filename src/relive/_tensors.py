@@ -4,10 +4,12 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relive._extras import require
 from relive.errors import ArgumentError
-from relive.steps.hints import Array
+
+Array = NDArray[Any]
 
 
 def is_tensor(value: object) -> bool:
