@@ -134,3 +134,24 @@ def test_an_empty_episode_is_no_retry_of_an_appended_one(store):
     store.append("r", {})
     with pytest.raises(FieldError, match="other content"):
         store.add(id="r", task="r", finished=False)
+
+
+def test_a_test_of_a_word_follows_every_change_to_the_steps(store):
+    def agents():
+        assert store.check() == []
+        return [
+            name for name in ("coder", "critic", "x" * 25) if store.count(F.steps.agent == name)
+        ]
+
+    store.add(id="e", task="t", steps=[{"id": 1, "agent": "coder"}, {"id": 2, "agent": "coder"}])
+    store.append("e", [{"id": 1, "reward": 1}, {"agent": "x" * 25}])
+    assert agents() == ["coder", "x" * 25]
+    store.append("e", {"id": 1, "agent": "critic"})
+    assert agents() == ["coder", "critic", "x" * 25]
+    store.append("e", {"id": 2, "agent": None})
+    assert agents() == ["critic", "x" * 25]
+    store.update("e", steps=[{"agent": "coder"}])
+    assert agents() == ["coder"]
+    store.append("e", [{"agent": f"agent {n}"} for n in range(100)])
+    store.append("e", {"agent": "critic"})
+    assert agents() == ["coder", "critic"]

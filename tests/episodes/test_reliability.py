@@ -295,6 +295,8 @@ def test_passwords_never_show(cluster):
         ("UPDATE relive_labels SET key = name", "other tags"),
         ("UPDATE relive_episodes SET reward = 3", "not the sum"),
         ("UPDATE relive_cohorts SET size = 2", "1 groups have a wrong size"),
+        ("UPDATE relive_cohorts SET tally = substr(tally, 3)", "1 groups have wrong totals"),
+        ("UPDATE relive_episodes SET summary = id", "other steps"),
         ("DELETE FROM relive_episodes", "belong to no episode"),
     ],
 )

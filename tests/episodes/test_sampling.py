@@ -267,6 +267,42 @@ def test_a_weight_function_sees_each_groups_columns(store):
     }
 
 
+def figures_seen(store, where=None):
+    seen = {}
+    store.sample_groups(1, where=where, weight=lambda columns: seen.update(columns) or 0)
+    return [seen[name] for name in ("size", "success_rate", "mean_reward", "reward_std")]
+
+
+def test_a_groups_figures_follow_every_write(make_store):
+    store, rng = make_store(capacity=12), np.random.default_rng(0)
+    options = {
+        "task": ["a", "b", "c"],
+        "reward": [None, 0, 0.1, -3, 1e-9],
+        "success": [None, True, False],
+        "finished": [True, True, False],
+    }
+    for n in range(60):
+        fields = {name: values[rng.integers(len(values))] for name, values in options.items()}
+        store.add(id=n, **fields | {"finished": n % 4 != 1})
+        some = store.query()[rng.integers(len(store))].id
+        match n % 3:
+            case 0:
+                store.update(some, **{k: v for k, v in fields.items() if rng.random() < 0.5})
+            case 1:
+                store.append(some, {"reward": 0.25})
+            case 2 if n % 2:
+                store.remove(F.id == some)
+        np.testing.assert_allclose(figures_seen(store), figures_seen(store, F.uses < 1), atol=1e-12)
+    assert store.check() == []
+
+
+def test_a_reward_that_has_left_leaves_no_spread_behind(store):
+    add_groups(store, [0.1, 1e300, 0.1, 5e-324, 0.1])
+    store.remove(F.reward != 0.1)
+    assert [values.tolist() for values in figures_seen(store)[2:]] == [[0.1], [0]]
+    assert store.sample_groups(1, weight="reward_std") == []
+
+
 def test_only_groups_with_unequal_rewards_are_informative(store):
     add_groups(store, [1, 1], [0, 1], [0, 0], [1, None], [5])
     assert rewards_of(store.sample_groups(9, informative=True)) == [[0, 1]]

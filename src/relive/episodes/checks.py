@@ -1,6 +1,6 @@
 """Recomputes everything that a store derives, and reports where the stored copy differs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -21,9 +21,11 @@ from relive.episodes.database.tables import (
 )
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
-from relive.episodes.encoding.records import body_of, header_of, summed
+from relive.episodes.encoding.facts import Facts
+from relive.episodes.encoding.records import header_of, summed
+from relive.episodes.encoding.tallies import Outcome, Tally
 from relive.episodes.reads import fetching
-from relive.episodes.rules import Best, settings_from
+from relive.episodes.rules import Best, Rule, settings_from
 from relive.episodes.writes import ranking
 from relive.errors import FormatError
 
@@ -36,12 +38,19 @@ _TOTALS = Statement(
 )
 _NEXT = Statement(
     limited(
-        sa.select(episodes.c.seq, episodes.c.length, episodes.c.reward_given, cohorts.c.digest)
+        sa.select(
+            episodes.c.seq,
+            episodes.c.length,
+            *episodes.c["reward_given", "summary"],
+            cohorts.c.digest,
+        )
         .select_from(episodes.outerjoin(cohorts, cohorts.c.id == episodes.c.cohort))
         .where(episodes.c.seq > param("after"))
         .order_by(episodes.c.seq)
     )
 )
+_OUTCOMES = Statement(sa.select(*episodes.c["cohort", *Outcome._fields]))
+_TALLIES = Statement(sa.select(cohorts.c.id, cohorts.c.tally))
 _PARTS = {
     table: Statement(sa.select(*table.c[columns]).where(among(table.c.episode, param("seqs"))))
     for table, columns in (
@@ -101,6 +110,19 @@ def _problems(tx: Transaction) -> Iterator[str]:
     for fault, query in _FAULTS.items():
         if count := tx.value(query):
             yield f"{count} {fault}."
+    if count := _wrong_tallies(tx):
+        yield f"{count} groups have wrong totals."
+    yield from _episode_problems(tx, settings.keep)
+
+
+def _wrong_tallies(tx: Transaction) -> int:
+    actual: defaultdict[int, Tally] = defaultdict(Tally)
+    for cohort, *outcome in tx.run(_OUTCOMES):
+        actual[cohort].count(Outcome(*outcome))
+    return sum(not actual[id].agrees_with(Tally.unpack(tally)) for id, tally in tx.run(_TALLIES))
+
+
+def _episode_problems(tx: Transaction, rule: Rule) -> Iterator[str]:
     after = 0
     while page := tx.rows(_NEXT, after=after, limit=_PAGE):
         after, seqs = page[-1][0], [row[0] for row in page]
@@ -108,7 +130,6 @@ def _problems(tx: Transaction) -> Iterator[str]:
         for table, query in _PARTS.items():
             for seq, *rest in tx.rows(query, seqs=seqs):
                 parts.setdefault((table, seq), Counter())[tuple(rest)] += 1
-        rule = settings.keep
         ranked = ranking.standings(tx, rule, seqs) if isinstance(rule, Best) else []
         standings = {seq: [tuple(rest)] for seq, *rest in ranked}
         for row, packed in zip(page, fetching.fetch(tx, seqs), strict=True):
@@ -120,7 +141,7 @@ def _problems(tx: Transaction) -> Iterator[str]:
 def _episode_faults(
     packed: fetching.Packed, row: Any, stored: dict[Any, Counter[Any]], standing: list[Any]
 ) -> Iterator[str]:
-    _, length, reward_given, cohort = row
+    _, length, reward_given, summary, cohort = row
     try:
         episode, arrivals = packed.unpack(), packed.arrivals()
     except FormatError:
@@ -139,7 +160,8 @@ def _episode_faults(
         yield "it is filed under another group"
     if stored[labels] != Counter(expected_labels):
         yield "filters see other tags than it has"
-    if stored[steps] != Counter(enumerate(body_of(arrivals).facts)):
+    facts = Facts(arrivals)
+    if stored[steps] != Counter(enumerate(facts.rows)) or summary not in (None, facts.summary()):
         yield "filters see other steps than it has"
     if stored[ranks] != Counter(standing):
         yield "its rank for eviction is out of date"

@@ -42,7 +42,6 @@ class Backend(ABC):
     begin_write: str
     lock_creation: str
     list_tables: str
-    short_list: int  # up to this many values, a statement for each beats one for the list
     can_sift: bool  # whether the planner can be relied on to seek each ticket in a label's index
 
     @abstractmethod
@@ -61,7 +60,7 @@ class Backend(ABC):
 
     @abstractmethod
     def insert(self, cursor: Any, table: sa.Table, rows: Sequence[Row]) -> None:
-        """Insert whole rows, each in the order of the table's columns."""
+        """Insert rows of one width, which fill the table's first columns; the rest are NULL."""
 
     @abstractmethod
     def patience(self, error: Exception, connection: Any) -> float:
@@ -107,9 +106,14 @@ def backend_for(url: Any, *, read_only: bool, durable: bool) -> Backend:
 
 
 @cache
-def _insert_sql(verb: str, table: sa.Table, placeholder: str, rows: int) -> str:
-    row = f"({', '.join([placeholder] * len(table.c))})"
-    return f"{verb} INTO {table.name} VALUES {', '.join([row] * rows)}"
+def _target(table: sa.Table, width: int) -> str:
+    return f"{table.name} ({', '.join(table.c.keys()[:width])})"
+
+
+@cache
+def _insert_sql(verb: str, table: sa.Table, placeholder: str, rows: int, width: int) -> str:
+    row = f"({', '.join([placeholder] * width)})"
+    return f"{verb} INTO {_target(table, width)} VALUES {', '.join([row] * rows)}"
 
 
 class SQLite(Backend):
@@ -119,7 +123,6 @@ class SQLite(Backend):
     begin_write = "BEGIN IMMEDIATE"
     lock_creation = "SELECT 1"  # BEGIN IMMEDIATE has locked it already
     list_tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
-    short_list = 8
     can_sift = True
 
     def __init__(self, path: Path | None, read_only: bool, durable: bool) -> None:
@@ -191,8 +194,11 @@ class SQLite(Backend):
         # An error rolls the whole transaction back, so a statement needs no journal of its own.
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             part = rows[start : start + _ROWS_PER_INSERT]
-            sql = _insert_sql("INSERT OR FAIL", table, "?", len(part))
-            cursor.execute(sql, [*chain.from_iterable(part)])
+            sql = _insert_sql("INSERT OR FAIL", table, "?", len(part), len(part[0]))
+            # The driver binds a bytearray at once, and bytes only after a search for an adapter.
+            cursor.execute(
+                sql, [bytearray(v) if type(v) is bytes else v for row in part for v in row]
+            )
 
     def patience(self, error: Exception, connection: Any) -> float:
         return 600 if _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) else 0
@@ -224,7 +230,6 @@ class PostgreSQL(Backend):
         "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') "
         "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
     )
-    short_list = 1
     can_sift = False
 
     def __init__(self, url: sa.URL, read_only: bool, durable: bool) -> None:
@@ -256,12 +261,14 @@ class PostgreSQL(Backend):
         return "{" + msgspec.json.encode(values).decode()[1:-1] + "}"
 
     def insert(self, cursor: Any, table: sa.Table, rows: Sequence[Row]) -> None:
+        width = len(rows[0])
         if len(rows) <= _ROWS_PER_INSERT:
-            sql = _insert_sql("INSERT", table, "%s", len(rows))
+            sql = _insert_sql("INSERT", table, "%s", len(rows), width)
             cursor.execute(sql, [*chain.from_iterable(rows)])
             return
-        with cursor.copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types([column.type.compile(self.dialect).lower() for column in table.c])
+        with cursor.copy(f"COPY {_target(table, width)} FROM STDIN (FORMAT BINARY)") as copy:
+            kinds = [column.type.compile(self.dialect).lower() for column in table.c]
+            copy.set_types(kinds[:width])
             for row in rows:
                 copy.write_row(row)
 

@@ -78,6 +78,12 @@ def paged(query: Query) -> Query:
     return limited(query).offset(param("offset"))
 
 
+def exists(query: Query, table: Any) -> Expression:
+    """Whether `query`, a subquery over `table`, has a row."""
+    # As a value, not as EXISTS, which PostgreSQL may turn into a join over the whole table.
+    return query.limit(constant(1)).correlate_except(table).scalar_subquery().is_not(None)
+
+
 def unindexed(condition: Expression) -> Expression:
     """`condition` in a form for which no planner will pick an index."""
     return sa.case((condition, constant(1)), else_=constant(0)) == constant(1)

@@ -54,6 +54,7 @@ episodes = sa.Table(
     _required("written", Int),
     _required("length", Int),
     _required("appended", Flag),
+    sa.Column("summary", Bytes),
     sa.Column("reward", Real),
     sa.Column("success", Flag),
     sa.Column("quality", Real),
@@ -78,6 +79,7 @@ cohorts = sa.Table(
     _required("digest", Bytes),
     _required("grouped", Flag),
     _required("size", Int),
+    _required("tally", Bytes),
 )
 _index(cohorts, "digest", unique=True)
 
@@ -107,10 +109,10 @@ steps = sa.Table(
     metadata,
     _key("episode", Int),
     _key("position", Int),
-    sa.Column("step_id", Bytes),
-    _required("sort_key", Bytes),
-    sa.Column("reward", Real),
     _required("facts", Bytes),
+    sa.Column("step_id", Bytes),
+    sa.Column("sort_key", Bytes),
+    sa.Column("reward", Real),
 )
 _index(steps, "step_id", "episode", sparse=True)
 

@@ -85,13 +85,13 @@ class Transaction:
         sql, fixed = statement.compiled(self.backend.dialect, single)
         return self.cursor.execute(sql, fixed | values if fixed else values)
 
-    def run_for_each(self, statement: Statement, name: str, /, **values: Any) -> None:
-        """Like `run`, for a write that treats each distinct item of the list `name` alone."""
-        if not 1 < len(values[name]) <= self.backend.short_list:
-            self.run(statement, **values)
-            return
-        sql, fixed = statement.compiled(self.backend.dialect, name)
-        self.cursor.executemany(sql, [{**fixed, **values, name: item} for item in values[name]])
+    def run_many(self, statement: Statement, values: Sequence[dict[str, Any]]) -> None:
+        """Run a write that has no list and no fixed parameter, once for each of `values`."""
+        sql, _ = statement.compiled(self.backend.dialect)
+        if len(values) == 1:
+            self.cursor.execute(sql, values[0])
+        elif values:
+            self.cursor.executemany(sql, values)
 
     def rows(self, statement: Statement, /, **values: Any) -> list[Row]:
         rows: list[Row] = self.run(statement, **values).fetchall()

@@ -12,22 +12,30 @@ from relive.episodes.database.backends import Row
 from relive.episodes.database.sql import (
     Expression,
     Query,
+    Statement,
     among,
     constant,
     param,
     statement,
     unindexed,
 )
-from relive.episodes.database.tables import episodes
+from relive.episodes.database.tables import cohorts, episodes
 from relive.episodes.draws import weights
 from relive.episodes.encoding import keys
+from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import Junction, condition, value_of
 from relive.episodes.filters.names import Source
 from relive.episodes.filters.selection import Plan, Selection, in_span
 
 GROUP_COLUMNS = ("task", "size", "success_rate", "mean_reward", "reward_std", "version", "uses")
+# The columns that describe a group as a whole, and that a `Tally` has too.
+WHOLE_GROUP = ("size", "success_rate", "mean_reward", "reward_std")
 _MEMBER_COLUMNS = {"success_rate": "success", "mean_reward": "reward", "reward_std": "reward"}
+
+_TALLIES = Statement(
+    sa.select(cohorts.c.id, cohorts.c.tally).where(among(cohorts.c.id, param("cohorts")))
+)
 
 
 def members_where(shape: Junction, episode: Any = episodes) -> list[Expression]:
@@ -64,13 +72,13 @@ def _member_values(plan: Plan, column: str) -> Query:
 
 
 class Figures:
-    """Columns with one value per cohort, over its matching members, in the order of `cohorts`."""
+    """Columns with one value per cohort, over its matching members, in the order of `ids`."""
 
-    def __init__(self, selection: Selection, cohorts: Sequence[int], few: bool) -> None:
+    def __init__(self, selection: Selection, ids: Sequence[int], few: bool) -> None:
         self._selection = selection
         self._plan = Plan(selection.shape, "cohorts") if few else selection.plan
-        self._few = list(cohorts) if few else []
-        self._places = {cohort: place for place, cohort in enumerate(cohorts)}
+        self._few = list(ids) if few else []
+        self._places = {cohort: place for place, cohort in enumerate(ids)}
 
     def _members(self, source: Source) -> tuple[NDArray[np.intp], list[Any]]:
         rows: list[Row] = self._selection.tx.rows(
@@ -93,6 +101,9 @@ class Figures:
     def column(self, name: str) -> NDArray[Any]:
         """One of `GROUP_COLUMNS`, or the mean of any other name; NaN where no member has it."""
         count = len(self._places)
+        if name in WHOLE_GROUP and not self._selection.is_filtered:
+            stored = dict(self._selection.tx.rows(_TALLIES, cohorts=list(self._places)))
+            return np.array([getattr(Tally.unpack(stored[id]), name) for id in self._places])
         if name == "size":
             return np.bincount(self._members(Source("column", "finished"))[0], minlength=count)
         source = _member_source(self._selection, name)

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from relive.episodes.database.sql import (
-    Expression,
     Query,
     Statement,
     among,
     constant,
+    exists,
     paged,
     param,
     statement,
@@ -60,16 +60,11 @@ class Request(NamedTuple):
     order_by: Any
 
 
-def _exists(query: Query, table: Any) -> Expression:
-    # As a value, not as EXISTS, which PostgreSQL may turn into a join over the whole table.
-    return query.limit(constant(1)).correlate_except(table).scalar_subquery().is_not(None)
-
-
 @statement
 def _with_a_match(shape: Junction, by_ticket: bool) -> Query:
     member = sa.select(constant(1)).where(episodes.c.cohort == cohort_table.c.id)
     query = sa.select(cohort_table.c.id)
-    query = query.where(_exists(member.where(*members_where(shape)), episodes))
+    query = query.where(exists(member.where(*members_where(shape)), episodes))
     return query.where(among(cohort_table.c.id, param("tickets"))) if by_ticket else query
 
 
@@ -82,12 +77,12 @@ def _leaders(shape: Junction, by_version: bool) -> Query:
     query = sa.select(episodes.c.seq, episodes.c.cohort, episodes.c.version)
     query = query.where(*Plan(shape, "tickets").where())
     if not by_version:
-        return query.where(~_exists(later, other))
+        return query.where(~exists(later, other))
     mine, theirs = (
         sa.func.coalesce(t.c.version, constant(-MAX_INTEGER)) for t in (episodes, other)
     )
     newer = rivals.where(theirs > mine, *members_where(shape, other))
-    return query.where(~_exists(later.where(theirs >= mine), other), ~_exists(newer, other))
+    return query.where(~exists(later.where(theirs >= mine), other), ~exists(newer, other))
 
 
 @statement

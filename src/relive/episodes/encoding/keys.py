@@ -6,6 +6,7 @@ range of its own: no comparison crosses kinds, and no collation or NUL can inter
 
 import math
 import struct
+from binascii import hexlify
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +14,7 @@ import xxhash
 
 NUMBER, BOOL, NAN, COMPOUND, LONG_TEXT, ABSENT = (bytes([first]) for first in range(0xF8, 0xFE))
 FALSE, TRUE = BOOL + b"0", BOOL + b"1"
-# A step's facts are one string: ENTRY name IS key ENTRY name IS key ... ENTRY.
-ENTRY, IS = b"\xfe", b"\xff"
 
-MAX_STEP_TEXT = 256
 MAX_NAME_BYTES = 512
 _INDEXED_BYTES = 128
 _SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
@@ -27,26 +25,30 @@ def text(value: str) -> bytes:
     return value.encode("utf-8", "surrogatepass")
 
 
+def real(value: float) -> bytes:
+    """A float's bits in hex, changed so that they sort as the numbers do."""
+    if value >= 0:
+        return NUMBER + hexlify(_pack_float(-abs(value)))
+    if value < 0:
+        return NUMBER + b"%016x" % (int.from_bytes(_pack_float(value)) ^ _ALL_BITS)
+    return NAN
+
+
 @lru_cache(maxsize=4096)
-def number(value: float) -> bytes:
-    """The float at or below `value` in sortable hex, then whatever a large int has beyond it."""
-    if type(value) is float and value > 0:
-        return b"\xf8%016x" % (int.from_bytes(_pack_float(value)) | _SIGN)
-    if value != value:
-        return NAN
+def integer(value: int) -> bytes:
+    """The key of the float at or below `value`, then whatever a large one has beyond it."""
     try:
-        floor = float(value) + 0.0  # the sum turns -0.0 into 0.0
+        floor = float(value)
     except OverflowError:
         floor = math.inf if value > 0 else -math.inf
     if floor > value:
         floor = math.nextafter(floor, -math.inf)
-    bits = int.from_bytes(_pack_float(floor))
-    key = b"\xf8%016x" % (bits ^ _ALL_BITS if bits & _SIGN else bits | _SIGN)
+    key = real(floor)
     if floor == value:
         return key
     if floor == -math.inf:
-        return key + b"~%x" % -int(value)  # below all floats, ints are told apart but not ordered
-    rest = b"%x" % (int(value) - int(floor))
+        return key + b"~%x" % -value  # below all floats, ints are told apart but not ordered
+    rest = b"%x" % (value - int(floor))
     return key + b"%08x" % len(rest) + rest
 
 
@@ -55,8 +57,10 @@ def encode(value: Any) -> bytes:
         return text(value)
     if isinstance(value, bool):
         return TRUE if value else FALSE
-    if isinstance(value, int | float):
-        return number(value)
+    if isinstance(value, int):
+        return integer(value)
+    if isinstance(value, float):
+        return real(value)
     if getattr(value, "ndim", None) == 0 and value.dtype.kind in "biufU":
         return encode(value.item())
     return COMPOUND
@@ -99,44 +103,6 @@ def flatten(fields: dict[Any, Any], prefix: str = "") -> dict[str, bytes]:
             if type(value) is dict:
                 found.update(flatten(value, f"{prefix}{name}."))
     return found
-
-
-@lru_cache(maxsize=4096)
-def marker(name: str) -> bytes:
-    """What precedes the key of `name` in a step's facts."""
-    return ENTRY + text(name) + IS
-
-
-def facts(step: dict[Any, Any], names: dict[str, bool]) -> bytes:
-    """What filters can see of a step. `names` gains each path, with whether it held long text."""
-    parts: list[bytes] = []
-    _add_facts(step, "", parts, names)
-    parts.append(ENTRY)
-    return b"".join(parts)
-
-
-def _add_facts(
-    fields: dict[Any, Any], prefix: str, parts: list[bytes], names: dict[str, bool]
-) -> None:
-    for name, value in fields.items():
-        if prefix or type(name) is not str:
-            name = f"{prefix}{name}"
-        if name not in names:
-            names[name] = False
-        kind = type(value)
-        if kind is str:
-            if len(value) > MAX_STEP_TEXT:
-                names[name] = True
-                parts += marker(name), LONG_TEXT
-            else:
-                parts += marker(name), value.encode("utf-8", "surrogatepass")
-        elif kind is float or kind is int:
-            parts += marker(name), number(value)
-        elif kind is dict:
-            parts += marker(name), COMPOUND
-            _add_facts(value, name + ".", parts, names)
-        elif value is not None:
-            parts += marker(name), encode(value)
 
 
 def step_order(step: dict[str, Any]) -> bytes:

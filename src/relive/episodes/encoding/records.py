@@ -12,6 +12,7 @@ import msgspec
 import xxhash
 
 from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.facts import Facts
 from relive.episodes.encoding.values import MAX_BYTES, MAX_STEPS, Cleaner, model_fields, too_large
 from relive.episodes.episode import FIELDS, Episode, Label, total_reward
 from relive.episodes.tokens import check_tokens
@@ -21,6 +22,7 @@ MAX_ID_BYTES = 1024
 MAX_INTEGER = 2**62
 
 Step = dict[str, Any]
+_NUMBER = (int, float)
 
 
 class Header(msgspec.Struct, array_like=True):
@@ -40,6 +42,7 @@ class Body(msgspec.Struct, array_like=True):
     size: int
     facts: list[bytes]
     names: list[tuple[bytes, bool]]
+    summary: bytes | None
 
 
 class Record(msgspec.Struct, array_like=True):
@@ -95,7 +98,7 @@ def _repeats_the_sum(fields: dict[str, Any]) -> bool:
 
 
 def as_mapping(episode: Any) -> Mapping[str, Any]:
-    if isinstance(episode, dict | Mapping):
+    if isinstance(episode, Mapping):
         return episode
     fields = episode.to_dict() if isinstance(episode, Episode) else model_fields(episode)
     if fields is None:
@@ -181,10 +184,8 @@ def header_of(task: Label, group: Label | None, tags: dict[str, Any]) -> Header:
 def body_of(steps: list[Step]) -> Body:
     raw = codec.pack_steps(steps)
     check_size(len(raw), len(steps))
-    names: dict[str, bool] = {}
-    facts = [keys.facts(step, names) for step in steps]
-    named = [(keys.text(name), long) for name, long in names.items()]
-    return Body(codec.compress(raw), len(raw), facts, named)
+    facts = Facts(steps)
+    return Body(codec.compress(raw), len(raw), facts.rows, facts.names(), facts.summary())
 
 
 def id_key(value: Any) -> bytes:
@@ -224,13 +225,13 @@ def _label(value: Any, name: str) -> Label:
 
 
 def _real(value: Any, name: str) -> float:
-    if isinstance(value, int | float) and abs(value) <= sys.float_info.max:
+    if isinstance(value, _NUMBER) and abs(value) <= sys.float_info.max:
         return float(value)
     raise FieldError(f"{name} must be a finite number, not {value!r:.60}. Use None for no value.")
 
 
 def _whole(value: Any, name: str) -> int:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    is_number = isinstance(value, _NUMBER) and not isinstance(value, bool)
     if is_number and abs(value) < MAX_INTEGER and value == int(value):
         return int(value)
     raise FieldError(f"{name} must be a whole number, not {value!r:.60}.")
@@ -243,7 +244,7 @@ def _tally(value: Any, name: str) -> int:
 
 
 def _flag(value: Any, name: str) -> int:
-    if isinstance(value, int | float) and value in (0, 1):
+    if isinstance(value, _NUMBER) and value in (0, 1):
         return int(value)
     raise FieldError(f"{name} must be True or False, not {value!r:.60}.")
 

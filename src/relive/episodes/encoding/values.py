@@ -68,21 +68,21 @@ class Cleaner:
         return result
 
     def _dict(self, value: dict[Any, Any], depth: int) -> dict[Any, Any]:
-        result = {}
-        size = 2 * len(value)
+        result = value.copy()
+        before, size = self._size, 2 * len(value)
         for key, item in value.items():
-            if type(key) is not str:
-                key = _dict_key(key)
+            if type(key) is not str and type(key) is not int:
+                self._size = before
+                return self._dict({_dict_key(key): item for key, item in value.items()}, depth)
             kind = type(item)
             if kind is str:
                 size += len(item)
             elif kind not in _SMALL:
                 try:
-                    item = self._container(item, depth)
+                    result[key] = self._container(item, depth)
                 except _Refusal as refusal:
                     refusal.path.append(f".{key}")
                     raise
-            result[key] = item
         self._size += size
         return result
 

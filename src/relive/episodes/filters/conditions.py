@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes.database.sql import Expression, among, constant, param, position
+from relive.episodes.database.sql import Expression, among, constant, exists, param, position
 from relive.episodes.database.tables import Bytes, episodes, labels, steps
 from relive.episodes.database.transactions import Transaction
-from relive.episodes.encoding import keys
+from relive.episodes.encoding import facts, keys
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters.expressions import Combination, Comparison, Filter, Literal, Not
 from relive.episodes.filters.names import Names, Source, held_long_text
@@ -22,7 +22,8 @@ _REALS = ("reward", "quality", "created", "last_used")
 class Test(NamedTuple):
     """One test, whose parameters carry its `slot`: `name0`, `value0`, `low0`, `high0`.
 
-    `operator` is "equal", "among", "range" or "text_range" (both half-open), "contains" or "null".
+    `operator` is "equal", "among", "range" or "text_range" (both half-open), "contains" or "null";
+    for a step also "word", an equality that the episode's summary can answer.
     """
 
     kind: str
@@ -76,10 +77,11 @@ class Binder:
     def test(self, source: Source, operator: str, **operands: Any) -> Test:
         """A test on values that are already in their stored form."""
         if source.kind != "column":
-            encode = keys.marker if source.kind == "step" else keys.text
+            encode = facts.marker if source.kind == "step" else keys.text
             operands["name"] = encode(source.name)
         if source.kind == "step" and operator == "equal":
-            operands["value"] = operands["name"] + operands["value"] + keys.ENTRY
+            operator = "word" if facts.is_summarised(operands["value"]) else operator
+            operands["value"] = operands["name"] + operands["value"] + facts.ENTRY
         for role, value in operands.items():
             is_list = type(value) is list
             self.values[f"{role}{self.slots}"] = (
@@ -92,11 +94,11 @@ class Binder:
         literals = where.value if where.operator == "isin" else [where.value]
         lengths = [len(value) for value in literals if isinstance(value, str)]
         is_exact = where.operator in ("==", "isin")
-        if not lengths or (is_exact and max(lengths) <= keys.MAX_STEP_TEXT):
+        if not lengths or (is_exact and max(lengths) <= facts.MAX_TEXT):
             return
         if held_long_text(self._tx, name):
             raise FilterError(
-                f"steps.{name} has held text of over {keys.MAX_STEP_TEXT} characters, which "
+                f"steps.{name} has held text of over {facts.MAX_TEXT} characters, which "
                 "filters cannot search. Store what you look for under a short key or in a tag."
             )
 
@@ -173,10 +175,7 @@ def condition(shape: Shape, episode: Any = episodes, step: Any = None) -> Expres
     elif step is not None:
         found = _step_test(shape, step.c.facts)
     else:
-        some = steps.alias()
-        query = sa.select(constant(1)).where(some.c.episode == episode.c.seq)
-        query = query.where(_step_test(shape, some.c.facts)).limit(constant(1))
-        found = query.correlate_except(some).scalar_subquery().is_not(None)
+        found = _some_step_test(shape, episode)
     return sa.not_(sa.Grouping(found)) if shape.negated else found
 
 
@@ -217,13 +216,23 @@ def _label_test(test: Test, episode: Any) -> Expression:
     return label_of(episode, test.param("name"), label, passed).is_not(None)
 
 
-def _step_test(test: Test, facts: Expression) -> Expression:
-    if test.operator == "equal":
-        return position(facts, test.param("value")) > constant(0)
-    start = position(facts, test.param("name"))
+def _some_step_test(test: Test, episode: Any) -> Expression:
+    some = steps.alias()
+    query = sa.select(constant(1)).where(some.c.episode == episode.c.seq)
+    found = exists(query.where(_step_test(test, some.c.facts)), some)
+    if test.operator != "word":
+        return found
+    summary = episode.c.summary
+    return sa.case((summary.is_(None), found), else_=_step_test(test, summary))
+
+
+def _step_test(test: Test, entries: Expression) -> Expression:
+    if test.operator in ("equal", "word"):
+        return position(entries, test.param("value")) > constant(0)
+    start = position(entries, test.param("name"))
     if test.operator == "null":
         return start == constant(0)
-    rest = sa.func.substr(facts, sa.cast(start + sa.func.length(test.param("name")), sa.Integer))
-    end = position(rest, sa.literal(keys.ENTRY, Bytes)) - constant(1)
+    rest = sa.func.substr(entries, sa.cast(start + sa.func.length(test.param("name")), sa.Integer))
+    end = position(rest, sa.literal(facts.ENTRY, Bytes)) - constant(1)
     value = sa.func.substr(rest, constant(1), sa.cast(end, sa.Integer), type_=Bytes)
     return sa.case((start > constant(0), value_test(test, value)), else_=sa.false())

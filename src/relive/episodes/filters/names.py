@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from relive.episodes.database import tables
-from relive.episodes.database.sql import Statement, among, param
+from relive.episodes.database.sql import Statement, among, constant, param, statement
 from relive.episodes.database.tables import STEP, TAG, Bytes, names
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
@@ -21,6 +21,7 @@ COLUMNS = (
 LABELS = ("task", "group")
 # Dicts keyed by ids would grow the list for ever. Past this, step keys go without a spelling check.
 _MAX_STEP_NAMES = 10_000
+_NAME_SLOTS = [f"name{place}" for place in range(32)]
 
 _in_scope = names.c.scope == param("scope")
 _this = _in_scope & (names.c.name == param("name", Bytes))
@@ -32,11 +33,6 @@ _SOME = Statement(
     )
 )
 _MARK_LONG = Statement(names.update().where(_this).values(long_text=1))
-_COUNT = Statement(
-    names.update()
-    .where(_in_scope, among(names.c.name, param("names", Bytes)))
-    .values(holders=names.c.holders + param("change"))
-)
 
 
 class Source(NamedTuple):
@@ -124,13 +120,24 @@ def source_of(name: str) -> Source:
     return Source("column" if name in COLUMNS else "label", name.removeprefix("tags."))
 
 
+@statement
+def _count(tags: int) -> sa.Update:
+    # A parameter for each name costs SQLite a third of what one list does.
+    listed = names.c.name.in_([param(slot, Bytes) for slot in _NAME_SLOTS[:tags]])
+    update = names.update().prefix_with("OR FAIL", dialect="sqlite")
+    changed = update.where(names.c.scope == constant(TAG), listed)
+    return changed.values(holders=names.c.holders + param("change"))
+
+
 def count_holders(tx: Transaction, changes: Counter[bytes], sign: int) -> None:
     """Keep up, for each tag, the number of episodes that have it."""
     by_change: dict[int, list[bytes]] = {}
     for name, change in changes.items():
         by_change.setdefault(sign * change, []).append(name)
     for change, changed in by_change.items():
-        tx.run_for_each(_COUNT, "names", scope=TAG, names=changed, change=change)
+        for start in range(0, len(changed), len(_NAME_SLOTS)):
+            slots = dict(zip(_NAME_SLOTS, changed[start : start + len(_NAME_SLOTS)], strict=False))
+            tx.run(_count(len(slots)), change=change, **slots)
 
 
 def holders(tx: Transaction) -> dict[str, int]:

@@ -67,6 +67,7 @@ class Selection:
         self.tx, self.names = tx, names
         self._binder = Binder(tx, names)
         self._finished = finished
+        self.is_filtered = where is not None
         self._parts: list[Shape] = []
         self.driver: Test | None = None  # the test whose index lists the candidates
         self._driver_size = 0
@@ -123,6 +124,7 @@ class Selection:
         other._binder = copy.copy(self._binder)
         other._binder.values = dict(self.values)
         other._parts, other._walked = list(self._parts), set(self._walked)
+        other.is_filtered = True
         other._require(other._binder.test(source, operator, **operands))
         return other
 

@@ -1,13 +1,15 @@
 """Adds steps to a stored episode, and merges a repeated step into the one that is there."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
-from relive.episodes.database import tables
 from relive.episodes.database.backends import Row
 from relive.episodes.database.sql import Statement, among, param
 from relive.episodes.database.tables import STEP, Bytes, chunks, steps
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
+from relive.episodes.encoding.facts import Facts
 from relive.episodes.encoding.records import Step, check_size, step_id_key, summed
 from relive.episodes.filters.names import Names
 from relive.episodes.tokens import check_tokens
@@ -41,16 +43,22 @@ _REWARDS = Statement(sa.select(steps.c.reward).where(_my_steps, steps.c.reward.i
 class StepLog:
     """The steps of one episode, in order of arrival."""
 
-    def __init__(self, tx: Transaction, names: Names, seq: int, length: int) -> None:
-        self._tx, self._names, self._seq = tx, names, seq
-        self.length = length
+    def __init__(self, tx: Transaction, names: Names, row: dict[str, Any]) -> None:
+        self._tx, self._names, self._seq = tx, names, row["seq"]
+        self.length: int = row["length"]
+        self._summary: bytes | None = row["summary"]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What the episode's row should now say of its steps."""
+        return {"length": self.length, "summary": self._summary}
 
     def take_all(self) -> list[Step]:
         """Remove every step, and return them."""
         self._tx.run(_DROP_ALL_STEPS, seq=self._seq)
         taken = self._take_chunks(0, self.length)
         self._tx.state.steps -= self.length
-        self.length = 0
+        self.length, self._summary = 0, Facts([]).summary()
         return [step for _, count, data in taken for step in codec.unpack(data, count)]
 
     def extend(self, new: list[Step], ordered: bool = True) -> None:
@@ -108,6 +116,8 @@ class StepLog:
                 held = codec.unpack(self._take_chunks(start, start + 1)[0][2], count)
                 for position in inside:
                     step = _merged(held[position - start], updates[position])
+                    if not Facts([held[position - start]]).words <= Facts([step]).words:
+                        self._summary = None  # only the other steps could tell if a word is gone
                     changed[position] = held[position - start] = step
                 raw = codec.pack_steps(held)
                 total += len(raw) - size
@@ -117,17 +127,16 @@ class StepLog:
         self._index(changed, ordered=True)
 
     def _index(self, by_position: dict[int, Step], ordered: bool) -> None:
-        names: dict[str, bool] = {}
-        rows = []
-        for position, step in by_position.items():
+        facts, rows = Facts(list(by_position.values())), []
+        for (position, step), seen in zip(by_position.items(), facts.rows, strict=True):
             reward = None if step.get("reward") is None else float(step["reward"])
             has_id = type(step.get("id")) in (str, int)
             step_id = step_id_key(step, position) if has_id else None
-            sort_key = keys.step_order(step) if ordered else b""
-            rows.append((self._seq, position, step_id, sort_key, reward, keys.facts(step, names)))
-        self._tx.insert(tables.steps, rows)
-        found = ((keys.text(name), long) for name, long in names.items())
-        self._names.register(self._tx, STEP, found)
+            sort_key = keys.step_order(step) if ordered else None
+            rows.append((self._seq, position, seen, step_id, sort_key, reward))
+        self._tx.insert(steps, rows)
+        self._names.register(self._tx, STEP, facts.names())
+        self._summary = facts.summary(self._summary)
 
     def _join(self, start: int, tail: bytes) -> None:
         """Make one chunk of those from `start` on and the packed steps in `tail`."""

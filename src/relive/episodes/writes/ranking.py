@@ -68,9 +68,9 @@ def standings(tx: Transaction, rule: Best, seqs: Sequence[int]) -> list[Row]:
 
 
 def _stratum(stored: Any) -> bytes:
-    return (
-        keys.ABSENT if stored is None else stored if type(stored) is bytes else keys.number(stored)
-    )
+    if stored is None:
+        return keys.ABSENT
+    return stored if type(stored) is bytes else keys.encode(stored)
 
 
 def _score(stored: Any) -> float:

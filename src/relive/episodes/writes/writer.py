@@ -12,11 +12,12 @@ from relive.episodes.database.tables import HEADER, Bytes, Real, chunks, episode
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
 from relive.episodes.encoding.records import Header, Record, Step, header_of, record_of, summed
+from relive.episodes.encoding.tallies import Outcome
 from relive.episodes.encoding.values import same
 from relive.episodes.filters.names import Names
 from relive.episodes.reads import fetching
 from relive.episodes.rules import Best, Newest, settings_from
-from relive.episodes.writes import ranking, rows
+from relive.episodes.writes import membership, ranking, rows
 from relive.episodes.writes.appending import StepLog
 from relive.episodes.writes.retention import Eviction, has_room
 from relive.errors import CapacityError, FieldError, IdError
@@ -111,12 +112,12 @@ class Writer:
             record = Record(id_key, blank.columns | {"digest": b""}, header, blank.body)
             rows.insert(self._tx, self._names, [record])
             row = self._required_row(id_key)
-        log = StepLog(self._tx, self._names, row["seq"], row["length"])
+        log = StepLog(self._tx, self._names, row)
         if not row["appended"] and log.length:
             log.extend(log.take_all())
         log.merge(steps)
         self._check_fit(log.length)
-        changes: dict[str, Any] = {"appended": 1, "length": log.length}
+        changes = {"appended": 1, **log.columns}
         if not row["finished"]:
             changes["written"] = self._tick()
         if not row["reward_given"] and any("reward" in step for step in steps):
@@ -135,10 +136,10 @@ class Writer:
         changes: dict[str, Any] = {}
         if "steps" in fields:
             self._check_fit(len(fields["steps"]))
-            log = StepLog(self._tx, self._names, row["seq"], row["length"])
+            log = StepLog(self._tx, self._names, row)
             log.take_all()
             log.extend(fields["steps"], ordered=False)
-            changes = {"appended": 0, "length": log.length}
+            changes = {"appended": 0, **log.columns}
             if not row["reward_given"]:
                 changes["reward"] = summed(fields["steps"])
         self._change(row, changes, fields)
@@ -158,23 +159,32 @@ class Writer:
             changes["reward_given"] = int(fields["reward"] is not None)
             if fields["reward"] is None:
                 changes["reward"] = summed(fetching.fetch(tx, [seq])[0].arrivals())
-        if fields["tags"] or "task" in fields or "group" in fields:
-            data = tx.value(_HEADER, seq=seq)
-            header = _header(codec.unpack(data, 1)[0], fields)
-            if header.data != data:
-                changes["cohort"] = rows.replace_header(tx, self._names, seq, row["cohort"], header)
-        finishing = changes.get("finished", row["finished"]) - row["finished"]
+        old, new = Outcome.of(row), Outcome.of(row | changes)
+        if header := self._changed_header(seq, fields):
+            rows.replace_header(tx, self._names, seq, header)
+            (changes["cohort"],) = membership.join(tx, [(header, new)])
+            membership.leave(tx, [(row["cohort"], old)])
+        else:
+            membership.revise(tx, row["cohort"], old, new)
+        finishing = new.finished - old.finished
         if finishing:
             tx.state.finished += finishing
             tx.state.completed += finishing
             changes["written"] = self._tick()
-            StepLog(tx, self._names, seq, changes.get("length", row["length"])).compact()
+            StepLog(tx, self._names, row | changes).compact()
         changes = {name: value for name, value in changes.items() if value != row[name]}
         if changes:
             tx.run(_set(tuple(sorted(changes))), **changes, which=seq)
         if isinstance(self._settings.keep, Best) and (row["finished"] or finishing):
             ranking.unrank(tx, [seq])
             ranking.rank(tx, self._settings.keep, [seq])
+
+    def _changed_header(self, seq: int, fields: dict[str, Any]) -> Header | None:
+        if not (fields["tags"] or "task" in fields or "group" in fields):
+            return None
+        data = self._tx.value(_HEADER, seq=seq)
+        header = _header(codec.unpack(data, 1)[0], fields)
+        return None if header.data == data else header
 
     def _evict(self, newest: int = 0, spared: int = 0) -> None:
         if self._settings.has_limits:
