@@ -55,25 +55,34 @@ def _split(episode):
     return columns, [step | link for step, link in zip(steps, links, strict=True)]
 
 
+def _insert(connection, table, rows):
+    if connection.dialect.name == "sqlite":
+        connection.execute(table.insert(), rows)
+        return
+    names = ", ".join(f'"{name}"' for name in rows[0])
+    with connection.connection.cursor().copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row([json.dumps(v) if type(v) is dict else v for v in row.values()])
+
+
 class Baseline:
     """The usual hand-written store: ORM tables, and a sample drawn from a list of matching ids."""
 
     def __init__(self, url):
-        self._engine = sa.create_engine(url)
-        if self._engine.name == "sqlite":
+        is_server = "://" in url
+        self._engine = sa.create_engine(
+            url.replace("://", "+psycopg://") if is_server else f"sqlite:///{url}"
+        )
+        if not is_server:
             sa.event.listen(self._engine, "connect", lambda link, _: link.executescript(PRAGMAS))
         Base.metadata.create_all(self._engine)
-
-    def __len__(self):
-        with self._engine.connect() as connection:
-            return connection.scalar(sa.select(sa.func.count(EpisodeRow.id)))
 
     def load(self, episodes):
         """Fill the tables without the ORM. This is set-up, and is not timed."""
         rows = [_split(episode) for episode in episodes]
         with self._engine.begin() as connection:
-            connection.execute(sa.insert(EpisodeRow), [columns for columns, _ in rows])
-            connection.execute(sa.insert(StepRow), [step for _, steps in rows for step in steps])
+            _insert(connection, EpisodeRow.__table__, [columns for columns, _ in rows])
+            _insert(connection, StepRow.__table__, [step for _, steps in rows for step in steps])
 
     def add_many(self, episodes):
         with orm.Session(self._engine) as session, session.begin():
@@ -104,9 +113,6 @@ class Floor:
         self._ids = {}
         for row, level in self._connection.execute("SELECT id, level FROM blobs"):
             self._ids.setdefault(level, []).append(row)
-
-    def __len__(self):
-        return sum(map(len, self._ids.values()))
 
     def add_many(self, episodes):
         with self._connection:

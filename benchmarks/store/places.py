@@ -1,0 +1,80 @@
+"""Where the measured stores live, and how they are filled: SQLite files, or a PostgreSQL server."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.harness import data_folder
+from benchmarks.store import workload
+
+_LOAD_BATCH = 10_000
+
+
+class Contents(NamedTuple):
+    """The first `size` episodes of the workload, in a store of the class `kind`."""
+
+    kind: Callable
+    size: int
+    grouped: bool = True
+    steps: int = 8
+
+    @property
+    def name(self) -> str:
+        grouping = "grouped" if self.grouped else "by-task"
+        return f"{self.kind.__name__}-{self.size}x{self.steps}-{grouping}"
+
+    def following(self) -> Iterator[dict]:
+        """The episodes that come after those held."""
+        return workload.episodes(self.size, self.grouped, self.steps)
+
+    def fill(self, url: str) -> None:
+        print(f"Building {self.name} ...", file=sys.stderr, flush=True)
+        episodes = workload.episodes(0, self.grouped, self.steps)
+        with closing(self.kind(url)) as store:
+            load = getattr(store, "load", store.add_many)
+            for missing in range(self.size, 0, -_LOAD_BATCH):
+                load(islice(episodes, min(missing, _LOAD_BATCH)))
+
+
+def kept_file(folder: Path, contents: Contents) -> Path:
+    """The file with these contents, which is built unless an earlier run finished it."""
+    path = folder / f"{contents.name}.db"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            built = Path(scratch, path.name)
+            contents.fill(str(built))
+            built.rename(path)
+    return path
+
+
+@contextmanager
+def in_files(*contents: Contents) -> Iterator[list[str]]:
+    """The path of a fresh copy of each, which is on the disk and in the system's cache."""
+    with data_folder("stores") as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        kept = [kept_file(folder, each) for each in contents]
+        copies = [shutil.copy(path, scratch) for path in kept]
+        os.sync()
+        yield copies
+
+
+@contextmanager
+def on_a_server(*contents: Contents) -> Iterator[list[str]]:
+    """The URL of each, as a schema of one throwaway cluster, vacuumed and checkpointed."""
+    from tests.episodes.cluster import Cluster
+
+    cluster = Cluster(shared_buffers="4GB", max_wal_size="16GB")
+    try:
+        urls = [cluster.new_url() for _ in contents]
+        for each, url in zip(contents, urls, strict=True):
+            each.fill(url)
+        cluster.execute("VACUUM ANALYZE")
+        cluster.execute("CHECKPOINT")
+        yield urls
+    finally:
+        cluster.destroy()
