@@ -45,8 +45,8 @@ FORMS = {
 @pytest.fixture(params=["one block", "a block for each line"], autouse=True)
 def _every_parser(request, monkeypatch):
     if request.param != "one block":
-        block = reading._Reader._block
-        monkeypatch.setattr(reading._Reader, "_block", lambda self, file, _: block(self, file, 1))
+        monkeypatch.setattr(reading, "SAMPLE_SIZE", 1)
+        monkeypatch.setattr(reading, "_block_size", lambda _: 1)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -32,7 +32,7 @@ def test_floats_are_rounded_as_python_rounds_them():
         *(f"{value + nudge}e0" for value in halfway for nudge in (-1, 0, 1)),
         *map(repr, rng.normal(size=40_000).astype(np.float32).tolist()),
     ]
-    [column] = scanned("\n".join(cells), ",", ".", [Use.VALUE]).columns
+    [column] = scanned("\n".join(cells).encode(), ",", ".", [Use.VALUE]).columns
     assert column.values.tobytes() == np.array([float(cell) for cell in cells]).tobytes()
 
 
@@ -53,7 +53,7 @@ CELLS = st.one_of(
 def test_a_block_gives_what_the_general_reader_gives(rows, mark, separator):
     text, uses = io.StringIO(), [Use.LABEL, Use.VALUE]
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    found = scanned(text.getvalue(), separator, mark, uses)
+    found = scanned(text.getvalue().encode(), separator, mark, uses)
     for column, cells, use in (
         zip(found.columns, zip(*rows, strict=True), uses, strict=True) if found else ()
     ):

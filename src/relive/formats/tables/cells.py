@@ -199,7 +199,7 @@ def _from_text(cells: Sequence[str], mark: str | None, depth: int) -> Column:
     return _from_values(list(map(meanings.__getitem__, cells)), mark, depth + 1)
 
 
-def plain_numbers(lines: bytes) -> Array | None:
+def _plain_numbers(lines: bytes) -> Array | None:
     """The number on each line, if all are written as JSON writes them."""
     try:
         numbers = _decode_numbers(b"[%b]" % lines.replace(b"\n", b","))
@@ -214,7 +214,6 @@ def from_uniform_text(
     rows: int,
     joined: Callable[[], bytes],
     mark: str | None,
-    read_numbers: Callable[[bytes], Array | None] = plain_numbers,
 ) -> Column | None:
     """The column, if its cells are all text, all plain numbers, or plain lists of one shape.
 
@@ -237,7 +236,7 @@ def from_uniform_text(
         return None
     else:
         wanted, text = (rows,), text.replace(b",", b"." if mark == "," else b"?")
-    numbers = read_numbers(text.replace(b",", b"\n"))
+    numbers = _plain_numbers(text.replace(b",", b"\n"))
     if numbers is None or len(numbers) != math.prod(wanted):
         return None
     return Column.of(numbers.reshape(wanted))

@@ -1,8 +1,9 @@
 """Columns and tables: what every reader of steps gives, before any name means anything."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,14 +136,14 @@ def join(parts: Sequence[Column]) -> Column:
         return replace(Column.nested(children, len(missing)), missing=missing)
     dtype = common_dtype([part.values for _, part in filled])
     values = np.zeros((len(missing), *model.values.shape[1:]), dtype)
-    codes: dict[str, int] = {}
+    codes: dict[str, int] = defaultdict(count().__next__)
     for at, part in filled:
         if part.labels is None:
             values[at : at + len(part)] = part.values
         else:
-            for label in filterfalse(codes.__contains__, part.labels):
-                codes[label] = len(codes)
-            renumbered = np.fromiter(map(codes.__getitem__, part.labels), np.int64)
+            renumbered = np.fromiter(
+                map(codes.__getitem__, part.labels), np.int64, len(part.labels)
+            )
             values[at : at + len(part)] = renumbered[part.values]
     return Column(values, missing, labels=None if model.labels is None else list(codes))
 

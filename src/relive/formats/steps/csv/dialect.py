@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
-from typing import IO
 
 from relive.errors import FormatError
 from relive.formats.files.records import MAX_RECORD_BYTES
@@ -36,7 +35,9 @@ def sniff(source: Source, names: Names) -> Dialect | None:
     """How the file is laid out, going by its start; None if it is not text."""
     lines, size = [], 0
     with source.open_text() as file:
-        for line in _lines(source, file, 0):
+        while line := file.readline(MAX_RECORD_BYTES + 1):
+            if len(line) > MAX_RECORD_BYTES:
+                raise too_long(source, len(lines))
             lines.append(line)
             size += len(line)
             if size > SAMPLE_SIZE and len(lines) > (MAX_TITLE_LINES if size < _MOST_SAMPLED else 1):
@@ -115,11 +116,8 @@ def long_cells() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
-def _lines(source: Source, file: IO[str], before: int) -> Iterator[str]:
-    while line := file.readline(MAX_RECORD_BYTES + 1):
-        before += 1
-        if len(line) > MAX_RECORD_BYTES:
-            raise FormatError(
-                f"{source}, line {before} is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB."
-            )
-        yield line
+def too_long(source: Source, before: int) -> FormatError:
+    return FormatError(
+        f"{source} has a line, after line {before}, that is longer than the limit of "
+        f"{MAX_RECORD_BYTES >> 20} MiB."
+    )

@@ -5,9 +5,11 @@ Python's `csv` module decides what a file means. Blocks of regular lines take a 
 
 import csv
 import io
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
@@ -20,10 +22,10 @@ from relive.formats.report import Report
 from relive.formats.steps.csv.dialect import (
     SAMPLE_SIZE,
     Dialect,
-    _lines,
     lacks_header,
     long_cells,
     sniff,
+    too_long,
 )
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import Table
@@ -33,6 +35,8 @@ from relive.formats.tables.threads import THREADS
 
 if TYPE_CHECKING:
     from relive.formats.steps.csv.blocks import Block
+
+    _Scan = tuple[bytes, Future[Block | None]]
 
 BLOCK_SIZE = 1 << 21
 
@@ -49,6 +53,10 @@ def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
     return _Reader(source, dialect, names).tables()
 
 
+def _block_size(columns: int) -> int:
+    return min(max(BLOCK_SIZE, 4096 * columns), 8 * BLOCK_SIZE)
+
+
 class _Reader:
     def __init__(self, source: Source, dialect: Dialect, names: Names) -> None:
         self._source, self._dialect, self._line = source, dialect, dialect.header_line
@@ -62,41 +70,48 @@ class _Reader:
             seen.add(name)
 
     def tables(self) -> Iterator[Table]:
-        with self._source.open_text() as file:
-            for _ in range(self._line):
-                file.readline()
-            text = self._block(file, SAMPLE_SIZE)
-            yield self._carefully(text, file)
-            yield from self._scanned(file)
+        with closing(self._blocks()) as blocks:
+            yield self._carefully(next(blocks, b""), blocks)
+            if (second := next(blocks, None)) is None:
+                return
+            with closing(self._scanned(chain([second], blocks))) as scanned:
+                for text, scan in scanned:
+                    table = self._table(scan.result())
+                    following = (text for text, _ in scanned)
+                    yield self._carefully(text, following) if table is None else table
 
-    def _scanned(self, file: IO[str]) -> Iterator[Table]:
-        """The tables of the remaining blocks, which threads scan a little ahead."""
+    def _blocks(self) -> Generator[bytes, None, None]:
+        """Whole lines below the header, as UTF-8 with "\\n" line ends. The first block is small."""
+        source, size = self._source, SAMPLE_SIZE
+        # Decoding is slow, and is needed only to find the lines of other files than these.
+        is_plain = (
+            source.encoding.startswith("utf-8")
+            and source.head.count(b"\n") >= self._dialect.header_line
+            and not re.search(rb"\r[^\n]", source.head)
+        )
+        file: IO[Any]
+        with source.open() if is_plain else source.open_text() as file:
+            for _ in range(self._dialect.header_line):
+                file.readline()
+            while text := file.read(size):
+                if len(rest := file.readline(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
+                    raise too_long(source, self._line)
+                text = text + rest if is_plain else (text + rest).encode(errors="surrogateescape")
+                yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+                size = _block_size(len(self._names))
+
+    def _scanned(self, blocks: Iterator[bytes]) -> "Generator[_Scan, None, None]":
+        """Each block with its scan, which threads do a little ahead."""
         from relive.formats.steps.csv.blocks import scanned  # It loads Numba.
 
-        size = min(max(BLOCK_SIZE, 4096 * len(self._names)), 8 * BLOCK_SIZE)
         how = self._dialect.separator, self._dialect.mark, self._uses
-        ahead: deque[tuple[str, Future[Block | None]]] = deque()
+        ahead: deque[_Scan] = deque()
         with ThreadPoolExecutor(THREADS) as pool:
-            while True:
-                while len(ahead) <= THREADS and (text := self._block(file, size)):
-                    ahead.append((text, pool.submit(scanned, text, *how)))
-                if not ahead:
-                    return
-                text, block = ahead.popleft()
-                table = self._table(block.result())
-                while table is None and ahead and '"' in text:  # A quoted cell may run on.
-                    text += ahead.popleft()[0]
-                yield self._carefully(text, file) if table is None else table
-
-    def _block(self, file: IO[str], size: int) -> str:
-        text = file.read(size)
-        rest = file.readline(MAX_RECORD_BYTES + 1)
-        if len(rest) > MAX_RECORD_BYTES:
-            raise FormatError(
-                f"{self._source} has a line, after line {self._line}, that is longer than the "
-                f"limit of {MAX_RECORD_BYTES >> 20} MiB."
-            )
-        return text + rest
+            for text in blocks:
+                ahead.append((text, pool.submit(scanned, text, *how)))
+                if len(ahead) > 2 * THREADS:
+                    yield ahead.popleft()
+            yield from ahead
 
     def _table(self, block: "Block | None") -> Table | None:
         """The block's table, or None unless its lines are rows like those before them."""
@@ -109,8 +124,8 @@ class _Reader:
         self._line += block.line_count
         return table
 
-    def _carefully(self, text: str, file: IO[str]) -> Table:
-        rows, numbers, short = self._split(text, file)
+    def _carefully(self, text: bytes, following: Iterator[bytes]) -> Table:
+        rows, numbers, short = self._split(text, following)
         cells: list[Any] = list(zip(*rows, strict=True)) or [()] * len(self._names)
         layout = None
         if rows and self._names[-1] == LAYOUT_COLUMN and rows[0][-1].startswith(LAYOUT_START):
@@ -123,12 +138,23 @@ class _Reader:
         lines = np.array(numbers, np.int64)
         return Table(columns, [str(self._source)], lines, short=short, layout=layout)
 
-    def _split(self, text: str, file: IO[str]) -> tuple[list[list[str]], list[int], list[int]]:
-        """The block's rows, their lines, and which were short. A quoted cell may run past it."""
-        lines, width = io.StringIO(text).readlines(), len(self._names)
-        more = _lines(self._source, file, self._line + len(lines))
+    def _split(
+        self, text: bytes, following: Iterator[bytes]
+    ) -> tuple[list[list[str]], list[int], list[int]]:
+        """The block's rows, their lines, and which were short.
+
+        Where a quoted cell runs past the block, the blocks that it reaches are read with it.
+        """
+        line_count, width = 0, len(self._names)
+
+        def lines_of(block: bytes) -> list[str]:
+            nonlocal line_count
+            lines = io.StringIO(block.decode(errors="surrogateescape")).readlines()
+            line_count += len(lines)
+            return lines
+
         reader = csv.reader(
-            chain(lines, more),
+            chain(lines_of(text), chain.from_iterable(map(lines_of, following))),
             delimiter=self._dialect.separator,
             skipinitialspace=True,
             strict=True,
@@ -137,7 +163,7 @@ class _Reader:
         numbers, short = [], []
         first_name = self._dialect.header[0]
         with long_cells():
-            while reader.line_num < len(lines):
+            while reader.line_num < line_count:
                 number = self._line + reader.line_num + 1
                 try:
                     row = next(reader)

@@ -8,107 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from relive._jit import inline, long_kernel
+from relive._jit import helper, inline, long_kernel
+from relive.formats.steps.csv.numbers import EMPTY, OTHER, next_of, number_at, word_at
 from relive.formats.tables.columns import Array
 
-INTEGER, FLOAT, EMPTY, OTHER = 1, 2, 4, 8
-"""The kinds of cell. The value of a FLOAT is its bits, and that of an OTHER is its span."""
-
-_LEAST_POWER, _GREATEST_POWER = -330, 310
-_NEWLINE, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _ZERO, _E = b'\n "#+-0e'
+_NEWLINE, _SPACE, _QUOTE, _HASH, _POINT, _NINE = b'\n "#.9'
 _u = np.uint64
-
-
-def _leading_bits(power: int) -> tuple[int, int]:
-    """The first 128 bits of 10 ** power, as two words."""
-    bits: int = 10**power << 128 if power >= 0 else (1 << 1400) // 10**-power
-    return divmod(bits >> (bits.bit_length() - 128), 1 << 64)
-
-
-_POWERS = np.array([_leading_bits(p) for p in range(_LEAST_POWER, _GREATEST_POWER + 1)], np.uint64)
-_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
-
-
-@inline
-def _product(a: Any, b: Any) -> tuple[Any, Any]:
-    """The high and the low word of a * b."""
-    half, low = _u(32), _u(0xFFFFFFFF)
-    across = (a >> half) * (b & low) + ((a & low) * (b & low) >> half)
-    back = (a & low) * (b >> half) + (across & low)
-    return (a >> half) * (b >> half) + (across >> half) + (back >> half), a * b
-
-
-@inline
-def _float_bits(digits: Any, power: int) -> Any:
-    """The bits of the float nearest to digits * 10 ** power, or -1 where that is too close to call.
-
-    This is the method of Eisel and Lemire, "Number Parsing at a Gigabyte per Second".
-    """
-    if digits < _u(1 << 53) and -22 <= power <= 22:
-        scale = _EXACT_POWERS[abs(power)]
-        return np.float64(digits * scale if power >= 0 else digits / scale).view(np.int64)
-    if not digits or not _LEAST_POWER <= power <= _GREATEST_POWER:
-        return -1
-    shift = 1086 - (np.float64(digits).view(np.int64) >> 52)
-    shift += (digits << _u(shift)) >> _u(63) == _u(0)  # The conversion may have rounded up.
-    digits <<= _u(shift)
-    high, low = _product(digits, _POWERS[power - _LEAST_POWER, 0])
-    spare = _u(0x1FF)
-    if high & spare == spare and low + digits < digits:
-        carry = _product(digits, _POWERS[power - _LEAST_POWER, 1])[0]
-        low += carry
-        high += _u(low < carry)
-        if high & spare == spare and low == ~_u(0):
-            return -1
-    top = np.int64(high >> _u(63))
-    mantissa = np.int64(high >> _u(top + 9))
-    if not low and not high & spare and mantissa & 3 == 1:
-        return -1
-    mantissa = (mantissa + 1) >> 1
-    exponent = (217706 * power >> 16) + 1086 + top - shift + (mantissa >> 53)
-    if not 0 < exponent < 0x7FF:
-        return -1
-    return exponent << 52 | (mantissa >> (mantissa >> 53)) & ((1 << 52) - 1)
-
-
-@inline
-def _digits(text: Array, at: int, value: Any) -> tuple[int, Any]:
-    """Append the digits that start at `at` to `value`, and say where they stop."""
-    while True:
-        digit = _u(text[_u(at)]) - _u(_ZERO)
-        if digit > _u(9):
-            return at, value
-        value = value * _u(10) + digit
-        at += 1
-
-
-@inline
-def _number(text: Array, start: int, mark: int) -> tuple[int, Any, int]:
-    """The kind and the value of the number at `start`, and where it stops."""
-    negative = text[_u(start)] == _MINUS
-    first = start + negative
-    at, digits = _digits(text, first, _u(0))
-    count, power = at - first, 0
-    if text[_u(at)] != mark and text[_u(at)] | 32 != _E:
-        whole = np.int64(digits)
-        return INTEGER if 0 < count <= 18 else OTHER, -whole if negative else whole, at
-    kind = FLOAT if count else OTHER
-    if text[_u(at)] == mark:
-        point = at = at + 1
-        if count == 1 and not digits:
-            while text[_u(at)] == _ZERO:
-                at += 1
-            count = point - at
-        at, digits = _digits(text, at, digits)
-        count, power = count + at - point, point - at
-    if text[_u(at)] | 32 == _E:
-        sign = text[_u(at + 1)]
-        first = at + 1 + (sign == _MINUS or sign == _PLUS)  # noqa: SIM109
-        at, exponent = _digits(text, first, _u(0))
-        kind = kind if 0 < at - first <= 3 else OTHER
-        power += int(np.int64(exponent)) * (-1 if sign == _MINUS else 1)
-    bits = _float_bits(digits, power) if kind == FLOAT and count <= 19 else -1
-    return FLOAT if bits >= 0 else OTHER, bits | np.int64(negative) << 63, at
 
 
 @long_kernel
@@ -128,10 +33,11 @@ def scan(
 ) -> int:
     """Fill `kinds` and `values`, of shape (columns, rows), and each row's line; return the rows.
 
-    `text` must end with a newline, and the arrays must have room for a row for each line. The
+    `text` must be `padded`, and the arrays must have room for a row for each line. The
     result is -1 if a line is a comment, has another number of cells, or ends within quotes.
     """
     at = row = line = 0
+    bare_mark = -1 if mark == separator else mark
     while at < len(text):
         line += 1
         if text[_u(at)] == _NEWLINE:
@@ -140,32 +46,62 @@ def scan(
         if text[_u(at)] == _HASH:
             return -1
         for column in range(len(is_id)):
-            while text[_u(at)] == _SPACE:
-                at += 1
-            quoted = text[_u(at)] == _QUOTE
-            start = at + quoted
-            kind, value, at = _number(text, start, mark if quoted or mark != separator else -1)
-            read_to = at
-            if quoted:
-                while text[_u(at)] != _QUOTE or text[_u(at + 1)] == _QUOTE:
-                    if text[_u(at)] == _NEWLINE:
-                        return -1
-                    at += 1 + (text[_u(at)] == _QUOTE)
-            else:
-                while text[_u(at)] != separator and text[_u(at)] != _NEWLINE:
-                    at += 1
-            if at == start:
-                kind, value = EMPTY, 0
-            elif at != read_to or kind == OTHER or is_id[column]:
-                kind, value = OTHER, start << 32 | at
-            kinds[column, row], values[column, row] = kind, value
-            at += quoted
-            if text[_u(at)] != (separator if column < len(is_id) - 1 else _NEWLINE):
-                return -1
-            at += 1
+            end = separator if column < len(is_id) - 1 else _NEWLINE
+            kind, value, stop = number_at(text, at, bare_mark)
+            if kind == OTHER or text[_u(stop)] != end or is_id[_u(column)]:
+                kind, value, stop = _any_cell(text, at, separator, mark, is_id[_u(column)])
+                if stop < 0 or text[_u(stop)] != end:
+                    return -1
+            kinds[_u(column), _u(row)], values[_u(column), _u(row)] = kind, value
+            at = stop + 1
         lines[row] = line
         row += 1
     return row
+
+
+@helper
+def _any_cell(text: Array, at: int, separator: int, mark: int, is_id: bool) -> tuple[int, int, int]:
+    """A cell's kind and value, and where it stops; that is -1 if a line ends within its quotes."""
+    while text[_u(at)] == _SPACE:
+        at += 1
+    quoted = text[_u(at)] == _QUOTE
+    start = at + quoted
+    stop = next_of(text, start, _QUOTE if quoted else separator, _NEWLINE)
+    while quoted and text[_u(stop)] == _QUOTE and text[_u(stop + 1)] == _QUOTE:
+        stop = next_of(text, stop + 2, _QUOTE, _NEWLINE)
+    if quoted and text[_u(stop)] == _NEWLINE:
+        return OTHER, 0, -1
+    if stop == start:
+        return EMPTY, 0, stop + quoted
+    if not is_id and text[_u(start)] <= _NINE:
+        kind, value, read_to = number_at(text, start, mark if quoted or mark != separator else -1)
+        if kind != OTHER and read_to == stop:
+            return kind, value, stop + quoted
+    return OTHER, start << 32 | stop, stop + quoted
+
+
+@long_kernel
+def scan_lists(text: Array, spans: Array, pattern: Array, kinds: Array, values: Array) -> bool:
+    """Fill `kinds` and `values` with the spans' numbers, if all fit a `pattern` like "[#,#]"."""
+    filled = 0
+    for span in spans:
+        at = span >> 32
+        for expected in pattern:
+            while text[_u(at)] == _SPACE:
+                at += 1
+            if expected == _HASH:
+                kind, values[_u(filled)], at = number_at(text, at, _POINT)
+                kinds[_u(filled)] = kind
+                filled += 1
+                if kind == OTHER:
+                    return False
+            elif text[_u(at)] == expected:
+                at += 1
+            else:
+                return False
+        if at != span & 0xFFFFFFFF:
+            return False
+    return True
 
 
 @long_kernel
@@ -182,8 +118,9 @@ def distinct(text: Array, spans: Array, codes: Array, out: Array) -> int:
     for row in range(len(spans)):
         start, stop = spans[row] >> 32, spans[row] & 0xFFFFFFFF
         code = _u(0)
-        for at in range(start, stop):
-            code = (code ^ _u(text[_u(at)])) * _u(0x9E3779B97F4A7C15)
+        for at in range(start, stop, 8):
+            code = (code ^ _word_before(text, at, stop)) * _u(0x9E3779B97F4A7C15)
+            code = (code ^ code >> _u(32)) * _u(0x9E3779B97F4A7C15)
         slot = np.int64(code >> _u(36)) & (size - 1)
         while firsts[slot] and not _same(text, spans[firsts[slot] - 1], start, stop):
             slot = (slot + 1) & (size - 1)
@@ -206,6 +143,12 @@ def distinct(text: Array, spans: Array, codes: Array, out: Array) -> int:
 def _same(text: Array, span: int, start: int, stop: int) -> bool:
     other = span >> 32
     equal = (span & 0xFFFFFFFF) - other == stop - start
-    for offset in range(stop - start if equal else 0):
-        equal &= text[_u(other + offset)] == text[_u(start + offset)]
+    for offset in range(0, stop - start if equal else 0, 8):
+        own = _word_before(text, start + offset, stop)
+        equal &= own == _word_before(text, other + offset, span & 0xFFFFFFFF)
     return equal
+
+
+@inline
+def _word_before(text: Array, at: int, stop: int) -> Any:
+    return word_at(text, at) << _u(8 * max(0, at + 8 - stop))
