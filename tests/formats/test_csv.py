@@ -18,6 +18,8 @@ FORMS = {
     "separator hint": "sep=;\n" + TEXT.replace(",", ";"),
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "carriage returns": TEXT.replace("\n", "\r"),
+    "mixed line ends": TEXT.replace("\nb,", "\rb,").replace("\na,1", "\r\na,1"),
+    "no last line end": TEXT.rstrip(),
     "utf-16": TEXT.encode("utf-16"),
     "windows-1252": ("Café log\n" + TEXT.replace("a,", "é,")).replace("b,", "ü,").encode("cp1252"),
     "upper case": TEXT.replace(HEADER, HEADER.upper()),

@@ -16,6 +16,38 @@ HARD = """0.0 -0.0 0e999 1e23 8.41e21 9007199254740993.0 9007199254740992.5 4.9e
 1.00000000000000011102230246251565404236316680908203125 5. 1E5 1e+05 00012.5"""
 
 
+def test_a_number_may_have_any_count_of_digits_on_either_side():
+    digits = "9071234568" * 3
+    cells = [
+        f"{'0' * zeros}{digits[:whole]}.{'0' * zeros}{digits[:fraction]}"
+        for zeros in (1, 9, 25)
+        for whole in range(22)
+        for fraction in range(27)
+    ]
+    [column] = scanned("\n".join(cells).encode(), ",", ".", [Use.VALUE]).columns
+    assert column.values.tolist() == list(map(float, cells))
+
+
+def test_lists_in_cells_keep_their_shape_and_an_odd_one_is_noticed():
+    def column(*cells):
+        return scanned("\n".join(cells).encode(), ";", ".", [Use.VALUE]).columns[0]
+
+    assert column("[[1, 2.5],[3,4]]", "[[5,6], [7,-8e1]]").values.tolist() == [
+        [[1, 2.5], [3, 4]],
+        [[5, 6], [7, -80]],
+    ]
+    assert column("[1,2]", f"[3,{2**53 + 1}]").values.tolist() == [[1, 2], [3, 2**53 + 1]]
+    for odd in ("[3]", "[3,4,5]", "[3,4]x", "[[3,4]]", "[3,x]"):
+        assert column("[1,2]", odd).fault.row == 1
+
+
+def test_ids_that_differ_in_any_one_byte_stay_apart():
+    ids = [f"{'a' * before}{mark}{'a' * 9}" for before in range(18) for mark in "bbc"]
+    [column] = scanned("\n".join(ids).encode(), ",", ".", [Use.LABEL]).columns
+    assert [column.labels[code] for code in column.values] == ids
+    assert len(column.labels) == 36
+
+
 def test_floats_are_rounded_as_python_rounds_them():
     rng = np.random.default_rng(0)
     anywhere = rng.integers(0x7FF << 52, size=40_000).view(np.float64).tolist()
@@ -38,6 +70,8 @@ def test_floats_are_rounded_as_python_rounds_them():
 
 CELLS = st.one_of(
     st.text('0129-+.,e "', max_size=6),
+    st.text("[[]],, 1.-e", max_size=9),
+    st.text("ab", min_size=7, max_size=18),
     st.sampled_from(
         ["1", "2.5", "", "NA", "nan", "True", "[1,2]", "[0.5, -2]", "[1,]", "é", str(2**63), "1,5"]
     ),

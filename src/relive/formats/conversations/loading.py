@@ -80,7 +80,8 @@ class _Growth(ExitStack):
         if self._grown is None:
             return
         for episode in self._grown:
-            if (held := self._store.get(episode.id)) is not None:  # It may have been evicted.
+            # The newcomers may have evicted it.
+            if episode.id is not None and (held := self._store.get(episode.id)) is not None:
                 task = episode.task if held.task == held.id else held.task
                 self._store.update(episode.id, steps=episode.steps, task=task)
         report.note(f"Stored episodes that had grown were extended: {len(self._grown):,}.")

@@ -33,6 +33,7 @@ _MAGIC = {
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     "xz": re.compile(rb"\xfd7zXZ\0"),
 }
+_NUMBER = re.compile(r"([0-9]{1,18})")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -212,8 +213,9 @@ def plain_suffix(path: Path) -> str:
 
 def natural_order(text: object) -> list[Any]:
     """A sort key that puts "state_10" after "state_9"."""
-    parts = re.split(r"([0-9]{1,18})", str(text))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    parts: list[Any] = _NUMBER.split(str(text))
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def as_path(path: object) -> Path:

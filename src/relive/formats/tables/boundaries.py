@@ -31,19 +31,24 @@ class Clues:
 
 
 class Plan(NamedTuple):
-    """For each step: its row, the row of its next observation, and its flags."""
+    """Each step's row and flags, and for each episode the row of its final observation."""
 
     rows: Array
-    successors: Array
     terminated: Array
     truncated: Array
+    final_rows: Array
+
+    @property
+    def ends(self) -> Array:
+        return self.terminated | self.truncated
 
 
 def plan(
     table: Table, clues: Clues, time_limit: int | None, episodic: bool, report: Report
 ) -> Plan:
     rows, last = _in_order(table, clues, report)
-    flags = {name: values[rows] for name, values in clues.flags.items()}
+    order = slice(None) if is_every_row(rows, table) else rows
+    flags, idle = {name: values[order] for name, values in clues.flags.items()}, clues.idle[order]
     nowhere = np.zeros(len(rows), bool)
     last |= _next(flags.pop("start", nowhere))
     gaps = nowhere
@@ -53,16 +58,16 @@ def plan(
     truncated = truncated | (done & ~terminated)
     flagged = terminated | truncated
     if clues.step is not None:
-        step = clues.step[rows]
+        step = clues.step[order]
         if clues.needs_successor and clues.episode is None:
-            _refuse_interleaved(table, rows, step, last | flagged | clues.idle[rows])
+            _refuse_interleaved(table, rows, step, last | flagged | idle)
         last |= np.append(step[1:] <= step[:-1], True)
         if clues.needs_successor:
             gaps = _gaps(table, rows, step, last | flagged, report)
             last |= gaps
 
     # A row with only the final observation may stand after the flag, or carry it.
-    final = clues.idle[rows] & (last | flagged | _previous(flagged & ~last))
+    final = idle & (last | flagged | _previous(flagged & ~last))
     leads = _next(final) & ~last & ~final
     terminated = (terminated | _previous(terminated & leads)) & ~leads
     truncated = (truncated | _previous(truncated & leads)) & ~leads
@@ -75,19 +80,22 @@ def plan(
             terminated &= _counts(ends) - final < time_limit
 
     dropped = final | (ends & ~terminated & clues.needs_successor)
-    counts = _counts(ends)
     if not flags:
-        at_limit = nowhere if time_limit is None else counts - dropped >= time_limit
+        at_limit = nowhere if time_limit is None else _counts(ends) - dropped >= time_limit
         terminated = ends & ~gaps & ~at_limit & episodic
     truncated |= ends & ~terminated
-    report.leave_out("episodes of one row", int(np.count_nonzero(dropped & (counts == 1))))
+    alone = dropped & np.append(True, ends[:-1])
+    report.leave_out("episodes of one row", int(np.count_nonzero(alone)))
 
     inherits = _next(dropped) & ~ends
-    successors = np.append(rows[1:], rows[-1])
-    successors[ends] = rows[ends]
     terminated, truncated = (np.where(inherits, _next(f), f) for f in (terminated, truncated))
     kept = ~dropped if dropped.any() else slice(None)
-    return Plan(rows[kept], successors[kept], terminated[kept], truncated[kept])
+    return Plan(rows[kept], terminated[kept], truncated[kept], rows[ends & ~alone])
+
+
+def is_every_row(rows: Array, table: Table) -> bool:
+    """Whether `rows` are the table's as they stand, so that nothing need be copied."""
+    return len(rows) == len(table) and bool((rows[1:] > rows[:-1]).all())
 
 
 def _next(values: Array) -> Array:
@@ -96,6 +104,11 @@ def _next(values: Array) -> Array:
 
 def _previous(values: Array) -> Array:
     return np.append(False, values[:-1])
+
+
+def _changes(values: Array) -> Array:
+    """Where the next value is another, or there is none."""
+    return np.append(values[1:] != values[:-1], True)
 
 
 def _counts(ends: Array) -> Array:
@@ -122,7 +135,7 @@ def _gaps(table: Table, rows: Array, step: Array, ends: Array, report: Report) -
     """The rows after which some are absent, where steps are counted, and not merely ordered."""
     ends = ends | _next(step >= UNNUMBERED)
     with np.errstate(invalid="ignore"):
-        strides = np.append(step[1:] - step[:-1], 0)
+        strides = np.ediff1d(step, 0)
     within = strides[~ends]
     if not len(within) or within.min() == within.max() or (step != np.round(step)).any():
         return np.zeros(len(rows), bool)
@@ -145,8 +158,8 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
     rows = clues.rows
     files = table.file_of_each_row()
     ids = [column for column in (clues.episode, clues.stream) if column is not None]
-    key = np.zeros(len(table), np.int64)
-    for column in ids:
+    key = ids[0].values if ids else np.zeros(len(table), np.int64)
+    for column in ids[1:]:
         key = key * len(column.labels or ()) + column.values
     apart = key if len(table.files) == 1 else _dense(key) * len(table.files) + files
     if len(table.files) > 1 and clues.episode is not None and _are_shards(clues, key, files):
@@ -154,7 +167,7 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
 
     filled = rows if len(rows) < len(table) else slice(None)
     given, step = apart[filled], clues.step
-    changes = np.append(given[1:] != given[:-1], True)
+    changes = _changes(given)
     rising = step is None or (changes[:-1] | (step[filled][1:] > step[filled][:-1])).all()
     if rising and all_different(given[changes]):
         return rows, changes
@@ -164,9 +177,11 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
             f"The episodes of {table.name} are mixed, and no column numbers their steps, so each "
             'keeps the order of the file. If that is wrong, pass columns={"step": "its_name"}.'
         )
-    keys = [files, *(_ranks(column.labels or [])[column.values] for column in ids)]
+    keys = [_ranks(column.labels or []).take(column.values) for column in ids]
+    keys = [files, *keys] if apart is not key or not ids else keys
     moved = _sorted(rows, keys, step)
-    if step is not None and (clashes := _clashes(moved, apart, step)).any():
+    last = _changes(apart.take(moved))
+    if step is not None and (clashes := ~last & ~_changes(step.take(moved))).any():
         if clues.episode is not None:
             first, second = moved[clashes.argmax() :][:2]
             raise table.error(
@@ -176,16 +191,17 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
                 "use columns= to choose the episode, the step, or a stream such as an agent's id.",
             )
         moved = _sorted(rows, keys, None)  # The count begins anew with each episode.
-    return moved, np.append(np.diff(apart[moved]) != 0, True)
+    return moved, last
 
 
 def _are_shards(clues: Clues, key: Array, files: Array) -> bool:
     """Whether the files share their episodes. Separate logs reuse ids, from the first one on."""
     if clues.step is not None:
-        return not _clashes(_sorted(clues.rows, [key], clues.step), key, clues.step).any()
+        rows = _sorted(clues.rows, [key], clues.step)
+        return bool((_changes(key[rows]) | _changes(clues.step[rows])).all())
     key, files = key[clues.rows], files[clues.rows]
     begins_anew = ((key == key[0]) & (files != files[0])).any()
-    return not begins_anew and all_different(key[np.append(np.diff(key) != 0, True)])
+    return not begins_anew and all_different(key[_changes(key)])
 
 
 def _dense(key: Array) -> Array:
@@ -193,21 +209,23 @@ def _dense(key: Array) -> Array:
 
 
 def _sorted(rows: Array, keys: list[Array], step: Array | None) -> Array:
-    """`rows` in the order of `keys` and then of `step`. Equal ones keep their order."""
-    columns = [column[rows] for column in (keys if step is None else [*keys, step])]
+    """Ascending `rows`, in the order of `keys` and then of `step`. Equal ones keep their order."""
+    columns = keys if step is None else [*keys, step]
+    columns = [column if len(column) == len(rows) else column[rows] for column in columns]
     spans = [int(c.max()) - int(c.min()) + 1 if c.dtype.kind == "i" else 2**63 for c in columns]
-    if math.prod(spans) * len(rows) >= 2**63:
+    row_bits = int(rows[-1]).bit_length()
+    if math.prod(spans) << row_bits >= 2**63:
         return rows[np.lexsort(columns[::-1])]
     packed = np.zeros(len(rows), np.int64)  # Sorting one number is several times faster.
     for column, span in zip(columns, spans, strict=True):
-        packed = packed * span + (column - column.min())
-    order: Array = np.sort(packed * len(rows) + np.arange(len(rows))) % len(rows)
-    return rows[order]
-
-
-def _clashes(rows: Array, key: Array, step: Array) -> Array:
-    key, step = key[rows], step[rows]
-    return (key[1:] == key[:-1]) & (step[1:] == step[:-1])  # type: ignore[no-any-return]
+        packed *= span
+        packed -= column.min()
+        packed += column
+    packed <<= row_bits
+    packed |= rows
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return packed
 
 
 def _ranks(labels: list[str]) -> Array:

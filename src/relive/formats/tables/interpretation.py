@@ -56,7 +56,7 @@ def steps_of(
             'observation. If the rows are unrelated, pass columns={"episode": None}.'
         )
     values = _values(table, fields, chosen, plan, clues.needs_successor)
-    ends = plan.terminated | plan.truncated
+    ends = plan.ends
     values |= {"terminated": plan.terminated, "truncated": plan.truncated}
     return Steps(values, np.cumsum(ends) - ends, np.zeros(len(ends), bool), table.name)
 
@@ -95,11 +95,12 @@ def _idle(table: Table, fields: Fields, chosen: dict[str, Choice]) -> Array:
 
 def _step_numbers(table: Table, step: Array, missing: Array, idle: Array, rows: Array) -> Array:
     """The step column, in which a final observation without a number comes last."""
-    unknown = rows[((missing & ~idle) | (step != step))[rows]]
-    if len(unknown):
+    absent = (missing & ~idle) | (step != step)
+    if absent.any() and len(unknown := rows[absent[rows]]):
         raise table.error(unknown[0], "the step's number is absent. Fill it in, or delete the row.")
     wide = step.astype(np.float64 if step.dtype.kind == "f" else np.int64)
-    return np.where(missing, boundaries.UNNUMBERED, wide)
+    wide[missing] = boundaries.UNNUMBERED
+    return wide
 
 
 def _values(
@@ -107,11 +108,11 @@ def _values(
 ) -> dict[str, Any]:
     values: dict[str, Any] = {}
     uses = Counter(name for choice in chosen.values() for name in choice.names)
-    as_they_are = np.array_equal(plan.rows, np.arange(len(table)))
+    as_they_are = boundaries.is_every_row(plan.rows, table)
     for field, choice in chosen.items():
         rows = plan.rows
         if field == "obs" and shift:
-            rows = np.concatenate([rows, plan.successors])
+            rows = np.concatenate([rows, plan.final_rows])
         elif field.startswith("next_") and field[5:] in values:
             # An episode that has terminated needs no next value: the present one is repeated.
             blank = fields.absent(choice)[rows] & (plan.terminated | (field != "next_obs"))
@@ -126,11 +127,21 @@ def _values(
         if (value := fields.read(field, choice, rows)) is not None:
             values[field] = value if as_they_are else trees.take(value, plan.rows)
             if field == "obs" and shift:
-                values["next_obs"] = trees.take(value, plan.successors)
+                values["next_obs"] = _shifted(values[field], value, plan)
         for name in choice.names if field in ESSENTIAL else ():
             if uses[name] == 1:
                 del table.columns[name]  # Its memory is needed for the next field.
     return values
+
+
+def _shifted(obs: Any, every_row: Any, plan: boundaries.Plan) -> Any:
+    """Each step's `next_obs`: the next step's `obs`, or its episode's final observation."""
+    finals, following = trees.leaves(trees.take(every_row, plan.final_rows)), []
+    for (path, own), (_, final) in zip(trees.leaves(obs), finals, strict=True):
+        shifted = np.roll(own, -1, axis=0)
+        shifted[plan.ends] = final
+        following.append((path, shifted))
+    return trees.nest(following)
 
 
 def _row_for_row(

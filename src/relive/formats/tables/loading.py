@@ -108,7 +108,7 @@ def new_buffer(
     if first is not None and first.storage:
         options["fields"] = _with_storage(options.get("fields") or {}, first.storage)
     with _tidied_on_failure(options.get("path")), Bar("Storing", None) as bar:
-        buffer = relive.ReplayBuffer(**options)
+        buffer = _empty_buffer(options, len(first or ()))
         if first is not None:
             buffer.metadata, remaining = first.metadata, chain([first], remaining)
         del first
@@ -119,6 +119,14 @@ def new_buffer(
                     bar.advance(len(ids))
             report.count += len(part)
     _mention_overflow(buffer, report.count, report)
+    return buffer
+
+
+def _empty_buffer(options: dict[str, Any], expected: int) -> relive.ReplayBuffer:
+    if options["capacity"] is not None or not expected:
+        return relive.ReplayBuffer(**options)
+    buffer = relive.ReplayBuffer(**{**options, "capacity": expected})
+    buffer.resize(None)  # It keeps its room, and so need not move its rows as it fills.
     return buffer
 
 

@@ -33,7 +33,8 @@ class Dialect:
 
 def sniff(source: Source, names: Names) -> Dialect | None:
     """How the file is laid out, going by its start; None if it is not text."""
-    lines, size = [], 0
+    lines: list[str] = []
+    size = 0
     with source.open_text() as file:
         while line := file.readline(MAX_RECORD_BYTES + 1):
             if len(line) > MAX_RECORD_BYTES:

@@ -1,5 +1,6 @@
 """Compiled reading of one plain number, rounded exactly as Python's `float` rounds it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ INTEGER, FLOAT, EMPTY, OTHER = 1, 2, 4, 8
 _LEAST_POWER, _GREATEST_POWER = -330, 310
 _PLUS, _MINUS, _ZERO, _E = b"+-0e"
 _u = np.uint64
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
 def _leading_bits(power: int) -> tuple[int, int]:
@@ -36,7 +38,7 @@ def padded(lines: bytes) -> Array:
     return room[: len(lines) + (not lines.endswith(b"\n"))]
 
 
-@intrinsic
+@_intrinsic
 def word_at(_: Any, text: Any, at: Any) -> Any:
     """Eight bytes, the first one lowest. It may reach into the room that `padded` leaves."""
 
@@ -48,7 +50,7 @@ def word_at(_: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def _high_product(_: Any, a: Any, b: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         wide = ir.IntType(128)
@@ -58,12 +60,12 @@ def _high_product(_: Any, a: Any, b: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), generate
 
 
-@intrinsic
+@_intrinsic
 def _leading_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda c, b, s, given: b.ctlz(given[0], ir.IntType(1)(0))
 
 
-@intrinsic
+@_intrinsic
 def _trailing_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda c, b, s, given: b.cttz(given[0], ir.IntType(1)(0))
 

@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class _Reader:
             and source.head.count(b"\n") >= self._dialect.header_line
             and not re.search(rb"\r[^\n]", source.head)
         )
-        file: IO[Any]
+        file: Any
         with source.open() if is_plain else source.open_text() as file:
             for _ in range(self._dialect.header_line):
                 file.readline()

@@ -117,6 +117,9 @@ def distinct(text: Array, spans: Array, codes: Array, out: Array) -> int:
     count = used = 0
     for row in range(len(spans)):
         start, stop = spans[row] >> 32, spans[row] & 0xFFFFFFFF
+        if row and _same(text, spans[row - 1], start, stop):
+            codes[row] = codes[row - 1]
+            continue
         code = _u(0)
         for at in range(start, stop, 8):
             code = (code ^ _word_before(text, at, stop)) * _u(0x9E3779B97F4A7C15)
