@@ -184,6 +184,7 @@ def levels():
         ("(F.level > 3) | F.task.contains('0')", [0, 4]),
         ("tags['my tag'] == 1 and quality is None and level is not None", [0, 1, 2, 3, 4]),
         ("steps.agent == 'coder'", [1, 3]),
+        ("tags.agent is None and level < 1", [0]),
         ("unheard_of == 1 or level == 0", [0]),
         (np.int64(3) < F.level, [4]),
         (F.level.isin(np.arange(4, 50_000)), [4]),
@@ -202,6 +203,7 @@ def test_filter_forms(levels, where, expected):
         ("rewards > 0", "Did you mean 'reward'"),
         ("steps.agnet == 'a'", "Did you mean 'steps.agent'"),
         ("step.agent == 'a'", "Did you mean 'steps.agent'"),
+        ("agent != 'a'", r"Did you mean F\.steps\.agent"),
         ("steps.log.contains('x')", "over 256 characters"),
         (F.steps.log == "x" * 300, "over 256 characters"),
         ("level = 2", "Cannot read"),
@@ -249,6 +251,15 @@ def test_a_bad_filter_is_explained(levels, where, message):
 def test_a_misused_filter_raises_at_once(build):
     with pytest.raises(FilterError):
         build()
+
+
+def test_a_step_key_without_its_prefix_removes_nothing(store):
+    store.add(task="t", steps=[{"agent": "coder", "cost": {"tokens": 3}}])
+    for where in (F.agent != "coder", F.cost.tokens.is_null()):
+        with pytest.raises(FilterError, match=r"only as a key of steps\. Did you mean F\.steps\."):
+            store.remove(where)
+    store.add(task="tagged", agent="coder")
+    assert (len(store), store.count(F.agent == "coder")) == (2, 1)
 
 
 def test_filters_at_the_limits_run(store):

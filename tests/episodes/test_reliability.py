@@ -18,6 +18,7 @@ from relive import (
     EpisodeStore,
     F,
     FormatError,
+    ReadOnlyError,
     ReliveError,
     StorageError,
 )
@@ -256,6 +257,43 @@ def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
     with pytest.raises(StorageError):
         EpisodeStore(tmp_path)
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_missing_schema_is_named(cluster, read_only):
+    with pytest.raises(StorageError, match=r"no schema 'absent' .* CREATE SCHEMA"):
+        EpisodeStore(f"{cluster.url}?options=-csearch_path%3Dabsent", read_only=read_only)
+
+
+def test_readers_leave_the_folder_as_it_was(tmp_path):
+    path = tmp_path / "store.db"
+    with EpisodeStore(path) as store:
+        store.add(task="t")
+    before = path.read_bytes()
+    with EpisodeStore(path, read_only=True) as first, EpisodeStore(path, read_only=True) as second:
+        assert (len(first.sample(1)), second.check()) == (1, [])
+        with pytest.raises(ReadOnlyError):
+            first._database.attempt(lambda link: link.execute("DELETE FROM relive_steps"))
+        first.close()
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == {path: before}
+
+
+def test_a_reader_sees_a_dead_writers_commits_and_leaves_them_in_the_log(tmp_path):
+    path = tmp_path / "store.db"
+    EpisodeStore(path).close()
+
+    def write_and_die():
+        store = EpisodeStore(path)
+        store.add(task="t")
+        os._exit(0)
+
+    process = fork.Process(target=write_and_die)
+    process.start()
+    process.join()
+    before = path.read_bytes()
+    with EpisodeStore(path, read_only=True) as reader:
+        assert len(reader) == 1
+    assert path.read_bytes() == before
 
 
 def test_a_newer_format_is_refused(url):

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from relive import ArgumentError, Episode, EpisodeStore, F, Group
-from relive.episodes.draws import grouping, lottery
+from relive.episodes.draws import lottery
 
 
 def assert_drawn_in_proportion(drawn, weights):
@@ -148,7 +148,7 @@ def test_groups_are_drawn_with_their_due_chances(route, options, weight_of):
 
 @pytest.mark.parametrize("indexed_up_to", [100, 4096])
 def test_members_of_large_groups_are_drawn_evenly(store, monkeypatch, indexed_up_to):
-    monkeypatch.setattr(grouping, "_INDEXED_MEMBERS", indexed_up_to)
+    monkeypatch.setattr("relive.episodes.draws.members._INDEXED_MEMBERS", indexed_up_to)
     store.add_many({"id": n, "task": n % 3, "reward": n == 2997} for n in range(3000))
     groups = [group for _ in range(40) for group in store.sample_groups(3, size=4)]
     assert all(
@@ -171,7 +171,7 @@ def test_length_does_not_sway_a_draw():
 
 def test_a_seed_repeats_the_draws(make_store):
     draws = []
-    for seed in (1, 1, 2):
+    for seed in (2**63, 2**63, 2**63 + 1):
         store = make_store(seed=seed)
         store.add_many(population(300))
         groups = store.sample_groups(3, size=2)
@@ -336,6 +336,28 @@ def test_order_by_takes_groups_and_members_in_order(store):
     assert rewards_of(store.sample_groups(2, size=2, order_by="-reward")) == [[9, 5], [4, 4]]
     assert [g.key for g in store.sample_groups(9, order_by="-mean_reward")] == [3, 1, 2, 0]
     assert [g.key for g in store.sample_groups(9, order_by="created", informative=True)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("order_by", "expected"),
+    [
+        (["-mean_reward"], "cabd"),
+        (["mean_reward", "-size"], "bacd"),
+        (["-mean_reward", "-version"], "cbad"),
+        (["level", "-mean_reward"], "cadb"),
+        (["-level", "reward_std", "version"], "dacb"),
+    ],
+)
+def test_a_list_orders_groups_by_their_figures_too(store, order_by, expected):
+    rewards = {"a": [0, 2], "b": [1, 1, 1], "c": [3, 6], "d": [None, None]}
+    store.add_many(
+        {"task": task, "reward": reward, "version": version, "level": None if task == "b" else 1}
+        for version, task in enumerate(rewards)
+        for reward in rewards[task]
+    )
+    assert "".join(group.key for group in store.sample_groups(9, order_by=order_by)) == expected
+    groups = store.sample_groups(2, size=1, order_by=["-reward_std", "-reward"])
+    assert rewards_of(groups) == [[6], [2]]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,13 @@ def whole(value: Any, name: str, least: int | None = 0) -> int:
     raise ArgumentError(f"{name} must be {wanted}, not {value!r:.60}.")
 
 
+def check_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    whole(seed, "seed")  # whose result is capped, which would make all large seeds one
+    return int(seed)
+
+
 def page(limit: Any, offset: Any) -> tuple[int, int]:
     return MAX_INTEGER if limit is None else whole(limit, "limit"), whole(offset, "offset")
 

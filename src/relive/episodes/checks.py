@@ -19,7 +19,7 @@ from relive.episodes.database.tables import (
     steps,
     strata,
 )
-from relive.episodes.database.transactions import Transaction
+from relive.episodes.database.transactions import Database, Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.facts import Facts
 from relive.episodes.encoding.records import header_of, summed
@@ -29,7 +29,7 @@ from relive.episodes.rules import Best, Rule, settings_from
 from relive.episodes.writes import ranking
 from relive.errors import FormatError
 
-MAX_PROBLEMS = 100
+_MAX_PROBLEMS = 100
 _PAGE = 64
 
 _count = sa.func.count()
@@ -87,10 +87,15 @@ _FAULTS = {
 }
 
 
-def problems(tx: Transaction) -> list[str]:
+def problems(database: Database) -> list[str]:
     found: list[str] = []
+
+    def gather(tx: Transaction) -> None:
+        found.clear()  # of an attempt that lost its connection
+        found.extend(islice(_problems(tx), _MAX_PROBLEMS))
+
     try:
-        found += islice(_problems(tx), MAX_PROBLEMS)
+        database.read(gather)
     except FormatError as error:
         found.append(str(error))
     return found

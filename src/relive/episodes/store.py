@@ -9,26 +9,23 @@ import numpy as np
 import sqlalchemy as sa
 
 from relive.episodes import checks, rules
-from relive.episodes.arguments import check_weighting, page, whole
+from relive.episodes.arguments import check_seed, check_weighting, page, whole
 from relive.episodes.database import schema
-from relive.episodes.database.backends import backend_for
 from relive.episodes.database.transactions import Database, Transaction
-from relive.episodes.draws import grouping, sampling
+from relive.episodes.database.urls import backend_for
+from relive.episodes.draws import grouping, sampling, uses
 from relive.episodes.draws.weights import Weight
 from relive.episodes.encoding import records
 from relive.episodes.encoding.spool import Spool
 from relive.episodes.episode import Episode, Group, Label
-from relive.episodes.filters.names import LABELS, Names, holders
-from relive.episodes.filters.ordering import in_order, parse_order
+from relive.episodes.filters.names import Names, tags_in_use
 from relive.episodes.filters.parsing import Where, as_filter
 from relive.episodes.filters.selection import Selection
-from relive.episodes.reads import fetching, statistics
+from relive.episodes.reads import fetching, groups, statistics
 from relive.episodes.writes import retention, rows, writer
-from relive.errors import ArgumentError, FormatError, ReadOnlyError
+from relive.errors import ArgumentError, ReadOnlyError
 
 Result = TypeVar("Result")
-
-_PAGE = 64
 
 
 class EpisodeStore:
@@ -55,7 +52,7 @@ class EpisodeStore:
         if read_only and (changes or url is None):
             raise ArgumentError("read_only needs a url, and no capacity, max_steps or keep.")
         self._read_only, self._durable = read_only, durable
-        self._generator = np.random.default_rng(None if seed is None else whole(seed, "seed"))
+        self._generator = np.random.default_rng(check_seed(seed))
         self._pid = os.getpid()
         self._names = Names()
         self._database = Database(backend_for(url, read_only=read_only, durable=durable))
@@ -95,21 +92,21 @@ class EpisodeStore:
         there already is merged into that step. A new episode's task defaults to its id.
         """
         key = records.id_key(episode_id)
-        checked = writer.check_changes(records.check_fields({**fields, "steps": steps}))
+        checked = records.check_changes({**fields, "steps": steps})
         new = checked.pop("steps")
-        self._write(lambda tx: self._writer(tx).append(key, new, checked), _can_repeat(new))
+        self._write(lambda tx: self._writer(tx).append(key, new, checked), records.can_repeat(new))
         return episode_id
 
     def finish(self, episode_id: Label, **fields: Any) -> None:
         """Mark an episode finished, with any last steps, fields and tags. `IdError` if unknown."""
         key = records.id_key(episode_id)
-        checked = writer.check_changes(records.check_fields({**fields, "finished": True}))
+        checked = records.check_changes({**fields, "finished": True})
         new = checked.pop("steps", [])
-        self._write(lambda tx: self._writer(tx).finish(key, new, checked), _can_repeat(new))
+        self._write(lambda tx: self._writer(tx).finish(key, new, checked), records.can_repeat(new))
 
     def update(self, id: Label, **changes: Any) -> None:
         """Change fields and tags, or replace `steps`. `IdError` if the id is unknown."""
-        key, checked = records.id_key(id), writer.check_changes(records.check_fields(changes))
+        key, checked = records.id_key(id), records.check_changes(changes)
         self._write(lambda tx: self._writer(tx).update(key, checked))
 
     def remove(self, where: Where) -> int:
@@ -117,14 +114,7 @@ class EpisodeStore:
         condition = as_filter(where)
         if condition is None or not condition.tests:
             raise ArgumentError("remove needs a filter. To remove everything, call clear().")
-
-        def work(tx: Transaction) -> int:
-            selection = Selection(tx, self._names, condition).for_listing()
-            found = in_order(selection, parse_order(selection, None), ("seq",), None)
-            rows.delete(tx, [seq for (seq,) in found])
-            return len(found)
-
-        return self._write(work)
+        return self._write(lambda tx: writer.remove(Selection(tx, self._names, condition)))
 
     def clear(self) -> None:
         """Delete every episode. The limits and the rule stay."""
@@ -133,8 +123,8 @@ class EpisodeStore:
     def get(self, id: Label) -> Episode | None:
         """The episode with this id, or None."""
         key = records.id_key(id)
-        found = self._database.read(lambda tx: fetching.fetch(tx, fetching.find(tx, key)))
-        return found[0].unpack() if found else None
+        found = self._database.read(lambda tx: fetching.fetch_by_id(tx, key))
+        return None if found is None else found.unpack()
 
     def query(
         self,
@@ -146,13 +136,8 @@ class EpisodeStore:
     ) -> list[Episode]:
         """A page of matching episodes. `order_by` is a name or several; `-name` descends."""
         bounds = page(limit, offset)
-
-        def work(selection: Selection) -> list[fetching.Packed]:
-            order = parse_order(selection, order_by)
-            found = in_order(selection.for_listing(), order, ("seq",), *bounds)
-            return fetching.fetch(selection.tx, [seq for (seq,) in found])
-
-        return fetching.unpacked(self._read(where, work))
+        found = self._read(where, lambda matches: fetching.fetch_page(matches, order_by, *bounds))
+        return fetching.unpacked(found)
 
     def iterate(self, where: Where = None) -> Iterator[Episode]:
         """The matching episodes in order of arrival, a few in memory at a time.
@@ -160,15 +145,7 @@ class EpisodeStore:
         No lock is held between episodes. Those that arrive after this call are left out, as are
         those that leave before their turn.
         """
-        last = self._read(where, lambda selection: selection.tx.state.last_seq)
-
-        def pages(first: int) -> Iterator[Episode]:
-            fetch = partial(fetching.fetch_between, last=last, limit=_PAGE)
-            while found := self._read(where, partial(fetch, first=first)):
-                first = found[-1].seq + 1
-                yield from (packed.unpack() for packed in found)
-
-        return pages(0)
+        return fetching.stream(partial(self._read, where))
 
     def count(self, where: Where = None) -> int:
         """The number of matching episodes, finished or not."""
@@ -195,23 +172,18 @@ class EpisodeStore:
         offset: int = 0,
     ) -> list[Group]:
         """A page of groups of finished episodes, the newest first. It does not count as a draw."""
-        bounds = page(limit, offset)
-
-        def work(selection: Selection) -> list[list[fetching.Packed]]:
-            found = grouping.list_groups(selection.for_listing(), bool(informative), *bounds)
-            return fetching.fetch_groups(selection.tx, found)
-
+        limit, offset = page(limit, offset)
+        work = partial(groups.page, informative=bool(informative), limit=limit, offset=offset)
         return [Group(fetching.unpacked(found)) for found in self._read(where, work, finished=True)]
 
     def count_groups(self, where: Where = None, *, informative: bool = False) -> int:
         """The number of groups that `groups` would give."""
-        work = partial(grouping.count_groups, informative=bool(informative))
+        work = partial(groups.count, informative=bool(informative))
         return self._read(where, work, finished=True)
 
     def tag_names(self) -> list[str]:
         """The tags that some episode has now, sorted; a dict's keys come as `tag.key`."""
-        held = self._database.read(holders)
-        return [name for name, count in held.items() if count and name not in LABELS]
+        return self._database.read(tags_in_use)
 
     def sample(
         self,
@@ -288,10 +260,7 @@ class EpisodeStore:
 
     def check(self) -> list[str]:
         """Read everything, and describe up to 100 problems. A sound store gives an empty list."""
-        try:
-            return self._database.read(checks.problems)
-        except FormatError as error:
-            return [str(error)]
+        return checks.problems(self._database)
 
     def close(self) -> None:
         """Let go of the database. Every write that has returned is stored already."""
@@ -344,26 +313,12 @@ class EpisodeStore:
         condition = as_filter(where)
         return self._database.read(lambda tx: work(Selection(tx, self._names, condition, finished)))
 
-    def _draw(
-        self, where: Where, finished: bool, choose: Callable[[Selection], list[list[int]]]
-    ) -> list[list[Episode]]:
-        condition = as_filter(where)
-
-        def work(tx: Transaction) -> list[list[fetching.Packed]]:
-            selection = Selection(tx, self._names, condition, finished)
-            if self._read_only and selection.mentions("uses", "last_used"):
-                raise ReadOnlyError(
-                    f"{self!r} is read-only, so its draws are not counted, and a filter on uses "
-                    "would not limit them. Open it without read_only."
-                )
-            chosen = choose(selection)
-            if not self._read_only:
-                writer.count_use(tx, [seq for members in chosen for seq in members])
-            return fetching.fetch_groups(tx, chosen)
-
-        run = self._database.read if self._read_only else self._database.write
-        return [fetching.unpacked(members) for members in run(work)]
-
-
-def _can_repeat(steps: list[records.Step]) -> bool:
-    return all(step.get("id") is not None for step in steps)
+    def _draw(self, where: Where, finished: bool, choose: uses.Choice) -> list[list[Episode]]:
+        if self._read_only:
+            found = self._read(where, partial(uses.uncounted, choose=choose), finished)
+        else:
+            condition = as_filter(where)
+            found = self._write(
+                lambda tx: uses.counted(Selection(tx, self._names, condition, finished), choose)
+            )
+        return [fetching.unpacked(members) for members in found]

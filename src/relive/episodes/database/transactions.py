@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from relive.episodes.database import tables
-from relive.episodes.database.backends import Backend, Row
+from relive.episodes.database.backend import Backend, Row
 from relive.episodes.database.sql import Statement, param
 from relive.errors import ArgumentError, FormatError, StorageError
 

@@ -1,4 +1,4 @@
-"""Figures about cohorts: the matching episodes that share a group, or else a task."""
+"""Figures about cohorts, such as the spread of their rewards, to weigh or order them by."""
 
 import math
 from collections.abc import Sequence
@@ -8,25 +8,23 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import (
-    Expression,
     Query,
     Statement,
     among,
-    constant,
     param,
     statement,
-    unindexed,
 )
 from relive.episodes.database.tables import cohorts, episodes
 from relive.episodes.draws import weights
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters import indexes
-from relive.episodes.filters.conditions import Junction, condition, value_of
-from relive.episodes.filters.names import Source
-from relive.episodes.filters.selection import Plan, Selection, in_span
+from relive.episodes.filters.conditions import value_of
+from relive.episodes.filters.names import VERSION, Source
+from relive.episodes.filters.selection import Plan, Selection
+from relive.episodes.reads.groups import members_where
 
 GROUP_COLUMNS = ("task", "size", "success_rate", "mean_reward", "reward_std", "version", "uses")
 # The columns that describe a group as a whole, and that a `Tally` has too.
@@ -36,31 +34,6 @@ _MEMBER_COLUMNS = {"success_rate": "success", "mean_reward": "reward", "reward_s
 _TALLIES = Statement(
     sa.select(cohorts.c.id, cohorts.c.tally).where(among(cohorts.c.id, param("cohorts")))
 )
-
-
-def members_where(shape: Junction, episode: Any = episodes) -> list[Expression]:
-    """Conditions for a member that matches, to go beside one on `cohort`."""
-    return [in_span(episode.c.seq), unindexed(condition(shape, episode))]
-
-
-def eligible(plan: Plan, informative: bool, *selected: Expression) -> Query:
-    """The cohorts with at least `size` matches."""
-    # Grouping by the bare column would lead a planner through its index, past every episode.
-    cohort = episodes.c.cohort + constant(0)
-    query = sa.select(cohort, *selected).where(*plan.where()).group_by(cohort)
-    query = query.having(sa.func.count() >= param("size"))
-    reward = episodes.c.reward
-    return query.having(sa.func.min(reward) < sa.func.max(reward)) if informative else query
-
-
-@statement
-def _eligible(plan: Plan, informative: bool) -> Query:
-    return eligible(plan, informative)
-
-
-def list_eligible(selection: Selection, size: int, informative: bool) -> list[int]:
-    query = _eligible(selection.plan, informative)
-    return sorted(selection.tx.column(query, **selection.values, size=size))
 
 
 @statement
@@ -93,7 +66,7 @@ class Figures:
 
     def newest_versions(self) -> list[int | None]:
         newest: list[int | None] = [None] * len(self._places)
-        for place, version in zip(*self._members(Source("column", "version")), strict=True):
+        for place, version in zip(*self._members(VERSION), strict=True):
             known = newest[place]
             newest[place] = version if known is None else max(known, version)
         return newest
@@ -102,8 +75,9 @@ class Figures:
         """One of `GROUP_COLUMNS`, or the mean of any other name; NaN where no member has it."""
         count = len(self._places)
         if name in WHOLE_GROUP and not self._selection.is_filtered:
-            stored = dict(self._selection.tx.rows(_TALLIES, cohorts=list(self._places)))
-            return np.array([getattr(Tally.unpack(stored[id]), name) for id in self._places])
+            rows = self._selection.tx.rows(_TALLIES, cohorts=list(self._places))
+            figures = {cohort: getattr(Tally.unpack(tally), name) for cohort, tally in rows}
+            return np.array([figures[cohort] for cohort in self._places])
         if name == "size":
             return np.bincount(self._members(Source("column", "finished"))[0], minlength=count)
         source = _member_source(self._selection, name)

@@ -1,13 +1,11 @@
 """Draws of groups: first a cohort, then its members."""
 
 import math
-from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
 from relive.episodes.database.sql import (
     Query,
@@ -15,30 +13,22 @@ from relive.episodes.database.sql import (
     among,
     constant,
     exists,
-    paged,
     param,
     statement,
 )
 from relive.episodes.database.tables import cohorts as cohort_table
 from relive.episodes.database.tables import episodes
 from relive.episodes.draws import cohorts, weights
-from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures, members_where
-from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
-from relive.episodes.draws.sampling import EpisodeUrn, rewards_in_random_order
+from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures
+from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept
+from relive.episodes.draws.members import FEW_MEMBERS, random_members
+from relive.episodes.draws.ordered import groups_in_order
 from relive.episodes.encoding.records import MAX_INTEGER
-from relive.episodes.episode import informative
 from relive.episodes.filters.conditions import Junction
-from relive.episodes.filters.names import Source
-from relive.episodes.filters.ordering import Order, in_order, parse_order
+from relive.episodes.filters.ordering import order_names
 from relive.episodes.filters.selection import Plan, Selection
+from relive.episodes.reads.groups import list_eligible, members_where
 
-COHORT = Source("column", "cohort")
-# Up to this many members are listed; more are drawn.
-_FEW_MEMBERS = 32
-# Up to this many, the members' numbers are cheaper to take from the index than to guess.
-_INDEXED_MEMBERS = 4096
-# A group whose rewards look equal after this many further members is put off.
-_FIRST_LOOK = 64
 # What looking at one cohort costs, in episodes visited by a listing.
 _COHORT_COST = 24
 # The most distinct values, such as versions, that are walked to find where the members lie.
@@ -85,28 +75,13 @@ def _leaders(shape: Junction, by_version: bool) -> Query:
     return query.where(~exists(later.where(theirs >= mine), other), ~exists(newer, other))
 
 
-@statement
-def _few_members(shape: Junction) -> Query:
-    """The matches of a cohort of at most `few`; for a larger one, NULL and its size."""
-    this = cohort_table.c.id == param("cohort")
-    size = sa.select(cohort_table.c.size).where(this).scalar_subquery()
-    key = sa.case((size <= param("few"), param("cohort")))
-    members = sa.select(episodes.c.seq, episodes.c.reward).where(
-        episodes.c.cohort == key, *members_where(shape)
-    )
-    large = sa.select(sa.null(), cohort_table.c.size).where(
-        this, cohort_table.c.size > param("few")
-    )
-    return sa.union_all(members, large)  # type: ignore[return-value]
-
-
 class _CohortUrn(Urn[int]):
     """Cohorts that have a match. A ticket is the cohort's id, or the `seq` of its leader."""
 
     def __init__(self, selection: Selection, rng: np.random.Generator, request: Request) -> None:
         self.rng, self._selection, self._request = rng, selection, request
         self._decay = None if request.half_life is None else Decay(selection, request.half_life)
-        if (largest := selection.tx.state.largest_cohort) > _FEW_MEMBERS:
+        if (largest := selection.tx.state.largest_cohort) > FEW_MEMBERS:
             # Else a large cohort's few recent members would be sought among all its old ones.
             selection.narrow_span(min(largest // 2, _MAX_WALK))
         self._tickets = Tickets(selection, self._decay)
@@ -167,7 +142,7 @@ class _CohortUrn(Urn[int]):
         if self._lists_by_id():
             query = _with_a_match(selection.shape, False)
             return sorted(selection.tx.column(query, **selection.values)), None
-        found = cohorts.list_eligible(selection, request.size or 1, request.informative)
+        found = list_eligible(selection, request.size or 1, request.informative)
         figures = Figures(selection, found, few=False)
         log_weights = self._log_weights(figures, len(found))
         if self._decay:
@@ -188,124 +163,10 @@ def sample_groups(
     selection: Selection, rng: np.random.Generator, request: Request
 ) -> list[list[int]]:
     """The members of up to `count` distinct groups."""
-    if request.order_by is not None:
-        return list(islice(_ordered_groups(selection, rng, request), request.count))
-    drawn = _CohortUrn(selection, rng, request).draw(request.count)
-    return list(islice(_random_members(selection, rng, request, drawn), request.count))
-
-
-def _random_members(
-    selection: Selection, rng: np.random.Generator, request: Request, drawn: Iterator[int]
-) -> Iterator[list[int]]:
-    undecided = []
-    for cohort in drawn:
-        members = _shuffled_members(selection, rng, cohort, request.size)
-        chosen = list(islice(members, request.size))
-        if len(chosen) < (request.size or 1):
-            continue
-        if request.informative and not _add_contrast(chosen, members, _FIRST_LOOK):
-            undecided.append((chosen, members))
-            continue
-        yield sorted(seq for seq, _ in chosen)
-    # Proving that a huge group has nothing to learn takes long, so it is left until last.
-    for chosen, members in undecided:
-        if _add_contrast(chosen, members, None):
-            yield sorted(seq for seq, _ in chosen)
-
-
-def _shuffled_members(
-    selection: Selection, rng: np.random.Generator, cohort: int, size: int | None
-) -> Iterator[tuple[int, float | None]]:
-    few = MAX_INTEGER if size is None else min(max(_FEW_MEMBERS, 4 * size), MAX_INTEGER)
-    rows = selection.tx.rows(
-        _few_members(selection.shape), **selection.values, cohort=cohort, few=few
-    )
-    if not rows or rows[0][0] is not None:
-        rows.sort()
-        return (rows[index] for index in shuffled(rng, len(rows), None))
-    members = selection.having(COHORT, "equal", value=cohort)
-    if rows[0][1] <= _INDEXED_MEMBERS:
-        return rewards_in_random_order(members, rng, size or 1)
-    urn = EpisodeUrn(members, rng)
-    return ((seq, urn.values[seq]) for seq in urn.draw(4 * (size or 1)))
-
-
-def _add_contrast(
-    chosen: list[tuple[int, float | None]],
-    others: Iterator[tuple[int, float | None]],
-    limit: int | None,
-) -> bool:
-    """Swap further members in, keeping the size, until two rewards differ. False if none do."""
-    if len(chosen) < 2:
-        return False
-    others = islice(others, limit)
-    while not informative(reward for _, reward in chosen):
-        known = {reward for _, reward in chosen} | {None}
-        other = next((member for member in others if member[1] not in known), None)
-        if other is None:
-            return False
-        chosen.sort(key=lambda member: member[1] is None)
-        chosen[-1] = other
-    return True
-
-
-def _ordered_groups(
-    selection: Selection, rng: np.random.Generator, request: Request
-) -> Iterator[list[int]]:
-    name = request.order_by.removeprefix("-") if isinstance(request.order_by, str) else None
-    selection.for_listing()
-    if name in ("size", "success_rate", "mean_reward", "reward_std"):
-        found = cohorts.list_eligible(selection, request.size or 1, request.informative)
-        values: NDArray[Any] = Figures(selection, found, few=False).column(name)
-        ranking = np.argsort(values if name == request.order_by else -values, kind="stable")
-        yield from _random_members(selection, rng, request, (found[index] for index in ranking))
-        return
-    order = parse_order(selection, request.order_by)
-    for cohort in _cohorts_in_order(selection, order):
-        members = selection.having(COHORT, "equal", value=cohort)
-        members.choose_driver(MAX_INTEGER if selection.driver is None else _FEW_MEMBERS)
-        rows = in_order(members, order, ("seq", "reward"), request.size)
-        is_flat = request.informative and not informative(reward for _, reward in rows)
-        if len(rows) >= (request.size or 1) and not is_flat:
-            yield [seq for seq, _ in rows]
-
-
-def _cohorts_in_order(selection: Selection, order: Order) -> Iterator[int]:
-    """Each cohort at the place of its first member."""
-    seen, offset, limit = set(), 0, 256
-    while rows := in_order(selection, order, ("cohort",), limit, offset):
-        for (cohort,) in rows:
-            if cohort not in seen:
-                seen.add(cohort)
-                yield cohort
-        offset, limit = offset + limit, 4 * limit
-
-
-@statement
-def _page(plan: Plan, informative: bool) -> Query:
-    return paged(cohorts.eligible(plan, informative).order_by(sa.func.max(episodes.c.seq).desc()))
-
-
-@statement
-def _count(plan: Plan, informative: bool) -> Query:
-    return sa.select(sa.func.count()).select_from(cohorts.eligible(plan, informative).subquery())
-
-
-def list_groups(
-    selection: Selection, informative: bool, limit: int, offset: int
-) -> Sequence[list[int]]:
-    """The members of a page of groups, the most recently joined first."""
-    tx, values = selection.tx, selection.values
-    page = tx.column(
-        _page(selection.plan, informative), **values, size=1, limit=limit, offset=offset
-    )
-    members = _few_members(selection.shape)
-    return [sorted(tx.column(members, **values, cohort=c, few=MAX_INTEGER)) for c in page]
-
-
-def count_groups(selection: Selection, informative: bool) -> int:
-    return int(
-        selection.tx.value(
-            _count(selection.for_listing().plan, informative), **selection.values, size=1
-        )
-    )
+    size, contrast = request.size, request.informative
+    if request.order_by is None:
+        drawn = _CohortUrn(selection, rng, request).draw(request.count)
+        groups = random_members(selection, rng, drawn, size, contrast)
+    else:
+        groups = groups_in_order(selection, rng, order_names(request.order_by), size, contrast)
+    return list(islice(groups, request.count))

@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
-from relive.episodes.filters.names import Source
+from relive.episodes.filters.names import VERSION
 from relive.episodes.filters.selection import Selection
 
 Item = TypeVar("Item", bound=Hashable)
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-VERSION = Source("column", "version")
 # What one ticket costs to check, in index entries scanned, and in distinct values walked.
 _ENTRIES_PER_TICKET = 16
 _TICKETS_PER_VALUE = 2
@@ -89,7 +88,7 @@ class Decay:
 
     def __init__(self, selection: Selection, half_life: float) -> None:
         self.half_life = half_life
-        self.newest: int = indexes.extremes(selection.tx, VERSION)[1] or 0
+        self.newest = indexes.newest_version(selection.tx)
 
     def ages(self, versions: Sequence[int | None]) -> Ints:
         return np.array([0 if v is None else self.newest - v for v in versions], dtype=np.int64)

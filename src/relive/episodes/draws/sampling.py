@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Query, Statement, among, param, statement
 from relive.episodes.database.tables import Bytes, episodes, labels
 from relive.episodes.draws import weights
@@ -17,7 +17,7 @@ from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kep
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
-from relive.episodes.filters.conditions import Test, value_of
+from relive.episodes.filters.conditions import value_of
 from relive.episodes.filters.names import COLUMNS, LABELS, Source, holders, holders_of
 from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError
@@ -43,7 +43,7 @@ def _candidates(plan: Plan, column: str, whole: bool = True) -> Query:
     return sa.select(episodes.c.seq, episodes.c.version, value).where(*plan.where())
 
 
-def candidates(selection: Selection, source: Source, whole: bool = True) -> list[Row]:
+def _listed(selection: Selection, source: Source, whole: bool = True) -> list[Row]:
     """The `seq`, version and value under `source` of every match, in order of `seq`."""
     query = _candidates(selection.plan, source.column, whole)
     return sorted(selection.tx.rows(query, **selection.values, field=keys.text(source.name)))
@@ -95,7 +95,7 @@ class EpisodeUrn(Urn[int]):
         return kept(self.rng, seqs, log_chances)
 
     def listing(self) -> tuple[list[int], Floats | None]:
-        rows = candidates(self._selection, self._source)
+        rows = _listed(self._selection, self._source)
         log_weights = self._log_weights(rows)
         if self._decay:
             log_weights += self._decay.log_weights([row[1] for row in rows])
@@ -110,22 +110,6 @@ class EpisodeUrn(Urn[int]):
             return np.zeros(len(rows))
         values = weights.as_column(self._weight, [row[2] for row in rows])
         return weights.log_weights_by_name(self._weight.name, values)
-
-
-def rewards_in_random_order(
-    selection: Selection, rng: np.random.Generator, wanted: int
-) -> Iterator[tuple[int, float | None]]:
-    """Each match's `seq` and reward, through the index of the selection's last test."""
-    tx, test = selection.tx, selection.shape.parts[-1]
-    assert isinstance(test, Test)
-    pool = rng.permutation(np.sort(indexes.listed(tx, test, selection.values)))
-    query = _candidates(Plan(selection.shape, "tickets"), "reward")
-    count = 3 * wanted
-    while len(pool):
-        tickets, pool = pool[:count], pool[count:]
-        count = max(64, 2 * count)
-        rows = tx.rows(query, **selection.values, tickets=tickets.tolist())
-        yield from ((seq, reward) for seq, _, reward in hits(tickets, rows)[1])
 
 
 class _ValueUrn(Urn[Any]):
@@ -171,7 +155,7 @@ class _ValueUrn(Urn[Any]):
     def listing(self) -> tuple[list[Any], None]:
         if self._found is not None:
             return self._found, None
-        rows = candidates(self._selection, self._source, whole=False)
+        rows = _listed(self._selection, self._source, whole=False)
         return list(dict.fromkeys(row[2] for row in rows)), None
 
 
@@ -228,9 +212,9 @@ def _listed_strata(
         source = selection.names.of_episodes(tx, name, "A weight function's column")
         if name not in columns:
             raise ArgumentError(f"No episode has had {name!r}. The columns are {list(columns)}.")
-        return weights.as_column(source, [row[2] for row in candidates(selection, source)])
+        return weights.as_column(source, [row[2] for row in _listed(selection, source)])
 
-    rows = candidates(selection, stratify or Source("column", "finished"), whole=False)
+    rows = _listed(selection, stratify or Source("column", "finished"), whole=False)
     columns = weights.Columns(list(dict.fromkeys([*COLUMNS, *LABELS, *holders(tx)])), fetch)
     log_weights = weights.log_weights_by_function(weight, columns, len(rows))
     if decay:

@@ -66,7 +66,7 @@ def record_of(episode: Any) -> Record:
             "Leave it out, or give a tag of your own another name."
         )
     header = header_of(fields["task"], fields.get("group"), fields["tags"])
-    body = body_of(steps)
+    body = _body_of(steps)
     check_size(header.size + body.size, len(steps))
     reward, created = fields.get("reward"), fields.get("created")
     columns = {
@@ -115,7 +115,7 @@ def check_fields(given: Mapping[str, Any]) -> dict[str, Any]:
         if name in _CHECKS:
             fields[name] = None if value is None else _CHECKS[name](_scalar(value), name)
         elif name == "steps":
-            fields[name] = check_steps(value, cleaner)
+            fields[name] = _check_steps(value, cleaner)
         elif name != "tags":
             tags[name] = value
         elif isinstance(value, Mapping):
@@ -131,7 +131,19 @@ def check_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def check_steps(steps: Any, cleaner: Cleaner) -> list[Step]:
+def check_changes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `check_fields`, and refuses what cannot be changed in a stored episode."""
+    fields = check_fields(given)
+    for name in ("id", "length"):
+        if name in fields:
+            raise FieldError(f"An episode's {name} cannot be set here. Leave it out.")
+    for name in ("task", "finished", "created", "uses"):
+        if name in fields and fields[name] is None:
+            raise FieldError(f"An episode's {name} cannot be None. Leave it out.")
+    return fields
+
+
+def _check_steps(steps: Any, cleaner: Cleaner) -> list[Step]:
     """One step or several, as a list of plain dicts."""
     if type(steps) is not list:
         if isinstance(steps, Mapping) or model_fields(steps) is not None:
@@ -181,7 +193,7 @@ def header_of(task: Label, group: Label | None, tags: dict[str, Any]) -> Header:
     return Header(codec.compress(raw), len(raw), labels, cohort, group is not None)
 
 
-def body_of(steps: list[Step]) -> Body:
+def _body_of(steps: list[Step]) -> Body:
     raw = codec.pack_steps(steps)
     check_size(len(raw), len(steps))
     facts = Facts(steps)
@@ -204,6 +216,11 @@ def step_id_key(step: Step, index: int) -> bytes | None:
     if step.get("id") is None:
         return None
     return keys.shortened(keys.encode(_label(step["id"], f"steps[{index}].id")))
+
+
+def can_repeat(steps: list[Step]) -> bool:
+    """Whether appending these twice is the same as once."""
+    return all(step.get("id") is not None for step in steps)
 
 
 def _new_id() -> bytes:

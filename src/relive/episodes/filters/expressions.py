@@ -48,8 +48,7 @@ class Comparison(Filter):
     value: Any = None
 
     def __repr__(self) -> str:
-        name = self.names[0]
-        field = f"F.{name}" if all(map(str.isidentifier, name.split("."))) else f"F[{name!r}]"
+        field = repr(Name(self.names[0]))
         if self.operator.isidentifier():
             return f"{field}.{self.operator}({'' if self.value is None else repr(self.value)})"
         return f"({field} {self.operator} {self.value!r})"
@@ -87,8 +86,10 @@ def combine(operator: str, parts: Iterable[Any]) -> Filter:
     for part in parts:
         if not isinstance(part, Filter):
             _needs_brackets(part)
-        same_kind = isinstance(part, Combination) and part.operator == operator
-        flat += part.parts if isinstance(part, Combination) and same_kind else [part]
+        if isinstance(part, Combination) and part.operator == operator:
+            flat += part.parts
+        else:
+            flat.append(part)
     return flat[0] if len(flat) == 1 else Combination(operator, flat)
 
 
@@ -192,7 +193,9 @@ class Name:
     __array_ufunc__ = None  # so that `np.int64(2) < F.level` comes here
 
     def __repr__(self) -> str:
-        return f"F.{self._path}" if self._path else "F"
+        if all(map(str.isidentifier, self._path.split("."))):
+            return f"F.{self._path}"
+        return f"F[{self._path!r}]" if self._path else "F"
 
 
 F = Name("")

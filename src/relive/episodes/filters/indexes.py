@@ -20,7 +20,7 @@ from relive.episodes.database.tables import INDEXED, Bytes, episodes, labels
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.filters.conditions import Test, value_test
-from relive.episodes.filters.names import Source
+from relive.episodes.filters.names import VERSION, Source
 
 
 class Run(NamedTuple):
@@ -140,3 +140,7 @@ def extremes(tx: Transaction, source: Source) -> tuple[Any, Any]:
     if source.column or least is None:
         return least, greatest
     return keys.decode(least), keys.decode(greatest)
+
+
+def newest_version(tx: Transaction) -> int:
+    return extremes(tx, VERSION)[1] or 0

@@ -12,6 +12,7 @@ from relive.episodes.database.sql import Statement, among, constant, param, stat
 from relive.episodes.database.tables import STEP, TAG, Bytes, names
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
+from relive.episodes.filters.expressions import Name
 from relive.errors import ArgumentError, FilterError
 
 COLUMNS = (
@@ -47,6 +48,9 @@ class Source(NamedTuple):
         return self.name if self.kind == "column" else ""
 
 
+VERSION = Source("column", "version")
+
+
 class Names:
     """One handle's view of the names. A name is never forgotten, so having seen one is cached."""
 
@@ -79,6 +83,8 @@ class Names:
         for source in sources:
             if self._has_seen(tx, source):
                 return source
+        if sources[0] == Source("label", candidates[0]):
+            self._check_prefix(tx, candidates[0])
         _check_spelling(tx, sources[0])
         return sources[0]
 
@@ -97,6 +103,14 @@ class Names:
                 "or, for groups, size, success_rate, mean_reward or reward_std."
             )
         return source
+
+    def _check_prefix(self, tx: Transaction, name: str) -> None:
+        """Taken as an absent tag, a step's key would make `F.agent != "x"` match everything."""
+        if self._has_seen(tx, Source("step", name)):
+            raise FilterError(
+                f"This store has seen {name!r} only as a key of steps. Did you mean "
+                f"{Name('steps')[name]!r}? For a tag that no episode has yet, write tags.{name}."
+            )
 
     def _has_seen(self, tx: Transaction, source: Source) -> bool:
         if source.kind == "column" or (source.kind == "label" and source.name in LABELS):
@@ -144,6 +158,10 @@ def holders(tx: Transaction) -> dict[str, int]:
     return {keys.decode(name): count for name, count in tx.rows(_ALL, scope=TAG)}
 
 
+def tags_in_use(tx: Transaction) -> list[str]:
+    return [name for name, count in holders(tx).items() if count and name not in LABELS]
+
+
 def holders_of(tx: Transaction, name: str) -> int:
     return int(tx.value(_ONE, scope=TAG, name=keys.text(name)) or 0)
 
@@ -159,7 +177,7 @@ def _check_spelling(tx: Transaction, source: Source) -> None:
         prefix, seen = "steps.", [keys.decode(name) for name in tx.column(_ALL, scope=STEP)]
     else:
         prefix, seen = "", [*COLUMNS, *LABELS, *holders(tx)]
-        if source.name.startswith("step.") and not any(name == "step" for name in seen):
+        if source.name.startswith("step.") and "step" not in seen:
             seen.append("steps" + source.name.removeprefix("step"))
     for name in seen:
         if _is_near(source.name, name):

@@ -1,11 +1,12 @@
 """Fetches episodes and steps. Decoding is a separate stage, done after the lock is released."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import (
     Query,
     Statement,
@@ -21,9 +22,11 @@ from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
 from relive.episodes.encoding.records import Step
 from relive.episodes.episode import Episode, Label
+from relive.episodes.filters.ordering import in_order, parse_order
 from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import FormatError
 
+_STREAM_PAGE = 64
 _SHOWN = (
     *("seq", "id", "appended", "reward", "success", "quality", "version", "finished"),
     *("created", "uses", "last_used"),
@@ -77,10 +80,6 @@ class Packed(NamedTuple):
         return episode
 
 
-def find(tx: Transaction, id_key: bytes) -> list[int]:
-    return tx.column(_FIND, id=id_key)
-
-
 def fetch(tx: Transaction, seqs: Sequence[int]) -> list[Packed]:
     """These episodes, in this order."""
     if not seqs:
@@ -90,6 +89,17 @@ def fetch(tx: Transaction, seqs: Sequence[int]) -> list[Packed]:
     for chunk in tx.rows(_CHUNKS, seqs=wanted):
         found[chunk[0]].chunks.append(chunk)
     return [found[seq] for seq in seqs]
+
+
+def fetch_by_id(tx: Transaction, id_key: bytes) -> Packed | None:
+    found = fetch(tx, tx.column(_FIND, id=id_key))
+    return found[0] if found else None
+
+
+def fetch_page(selection: Selection, order_by: Any, limit: int, offset: int) -> list[Packed]:
+    order = parse_order(selection, order_by)
+    found = in_order(selection.for_listing(), order, ("seq",), limit, offset)
+    return fetch(selection.tx, [seq for (seq,) in found])
 
 
 def fetch_groups(tx: Transaction, groups: Sequence[list[int]]) -> list[list[Packed]]:
@@ -107,9 +117,21 @@ def _after(plan: Plan) -> Query:
     return limited(query.order_by(episodes.c.seq))
 
 
-def fetch_between(selection: Selection, first: int, last: int, limit: int) -> list[Packed]:
-    values = selection.values | {"first": first, "last": last, "limit": limit}
+def _fetch_between(selection: Selection, first: int, last: int) -> list[Packed]:
+    values = selection.values | {"first": first, "last": last, "limit": _STREAM_PAGE}
     return fetch(selection.tx, selection.tx.column(_after(Plan(selection.shape, "span")), **values))
+
+
+def stream(read: Callable[[Callable[[Selection], Any]], Any]) -> Iterator[Episode]:
+    """The matches that have arrived by now. `read` runs a function in a new transaction."""
+    last = read(lambda selection: selection.tx.state.last_seq)
+
+    def pages(first: int) -> Iterator[Episode]:
+        while found := read(partial(_fetch_between, first=first, last=last)):
+            first = found[-1].seq + 1
+            yield from (packed.unpack() for packed in found)
+
+    return pages(0)
 
 
 @statement

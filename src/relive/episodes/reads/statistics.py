@@ -5,10 +5,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Expression, Query, Statement, constant, param, statement
 from relive.episodes.database.tables import Real, episodes
 from relive.episodes.encoding import keys
+from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import FLAGS, value_of
 from relive.episodes.filters.names import Source
 from relive.episodes.filters.selection import Plan, Selection
@@ -107,7 +108,6 @@ _square = sa.case(
     else_=_deviation * _deviation,
 )
 _VARIANCE = Statement(sa.select(func.avg(_square)).where(column.quality.is_not(None)))
-_NEWEST = Statement(sa.select(func.max(column.version)))
 
 
 def health(everything: Selection, by: str, version: int | None) -> dict[str, float]:
@@ -115,8 +115,8 @@ def health(everything: Selection, by: str, version: int | None) -> dict[str, flo
     size = tx.state.episodes
     source = everything.names.of_episodes(tx, by, "by")
     shares = [row[1] / size for row in _totals_by(everything, source)]
-    newest = tx.value(_NEWEST) if version is None else version
-    ((quality, staleness, replayed),) = tx.rows(_MEANS, version=newest or 0)
+    newest = indexes.newest_version(tx) if version is None else version
+    ((quality, staleness, replayed),) = tx.rows(_MEANS, version=newest)
     quality, staleness = quality or 0.0, float(staleness or 0.0)
     entropy = math.fsum(share * math.log(1 / share) for share in shares)
     score = (

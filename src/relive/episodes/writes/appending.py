@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Statement, among, param
 from relive.episodes.database.tables import STEP, Bytes, chunks, steps
 from relive.episodes.database.transactions import Transaction

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes.database.backends import Row
+from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Query, Statement, among, constant, param, statement
 from relive.episodes.database.tables import Bytes, episodes, ranks, strata
 from relive.episodes.database.transactions import Transaction

@@ -1,6 +1,5 @@
 """The store's writes, each a function of one locked transaction."""
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,13 +7,15 @@ import numpy as np
 import sqlalchemy as sa
 
 from relive.episodes.database.sql import Statement, among, constant, param, statement
-from relive.episodes.database.tables import HEADER, Bytes, Real, chunks, episodes
+from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
 from relive.episodes.encoding.records import Header, Record, Step, header_of, record_of, summed
 from relive.episodes.encoding.tallies import Outcome
 from relive.episodes.encoding.values import same
 from relive.episodes.filters.names import Names
+from relive.episodes.filters.ordering import in_order, parse_order
+from relive.episodes.filters.selection import Selection
 from relive.episodes.reads import fetching
 from relive.episodes.rules import Best, Newest, settings_from
 from relive.episodes.writes import membership, ranking, rows
@@ -33,15 +34,8 @@ _HEADER = Statement(
         chunks.c.episode == param("seq"), chunks.c.start == constant(HEADER)
     )
 )
-_USE = Statement(
-    episodes.update()
-    .prefix_with("OR FAIL", dialect="sqlite")  # needs no statement journal
-    .where(among(episodes.c.seq, param("seqs")))
-    .values(uses=episodes.c.uses + constant(1), last_used=param("now", Real))
-)
 _COLUMNS = episodes.c.keys()
 _CONTENT = ("reward", "success", "quality", "version", "finished")
-_NEVER_NONE = ("task", "finished", "created", "uses")
 
 
 @statement
@@ -50,9 +44,10 @@ def _set(columns: tuple[str, ...]) -> sa.Update:
     return episodes.update().where(episodes.c.seq == param("which")).values(values)
 
 
-def count_use(tx: Transaction, seqs: list[int]) -> None:
-    if seqs:
-        tx.run(_USE, seqs=seqs, now=time.time())
+def remove(selection: Selection) -> int:
+    found = in_order(selection.for_listing(), parse_order(selection, None), ("seq",))
+    rows.delete(selection.tx, [seq for (seq,) in found])
+    return len(found)
 
 
 class Writer:
@@ -71,7 +66,7 @@ class Writer:
             )
             for part in [records] if together and records else [[record] for record in records]:
                 last = rows.insert(self._tx, self._names, part)[-1]
-                self._evict(**{"newest" if part[-1].columns["finished"] else "spared": last})
+                self._evict(last, has_just_finished=part[-1].columns["finished"])
 
     def _check_fit(self, length: int) -> None:
         max_steps = self._settings.max_steps
@@ -83,8 +78,8 @@ class Writer:
 
     def _unseen(self, records: Sequence[Record]) -> list[Record]:
         """The records whose ids are new. Each of the others must repeat what is stored."""
-        rows = self._tx.rows(_DIGESTS, ids=[record.id for record in records])
-        stored = {key: (digest, seq) for key, digest, seq in rows}
+        found = self._tx.rows(_DIGESTS, ids=[record.id for record in records])
+        stored = {key: (digest, seq) for key, digest, seq in found}
         fresh: dict[bytes, Record] = {}
         for record in records:
             if record.id in stored:
@@ -123,7 +118,6 @@ class Writer:
         if not row["reward_given"] and any("reward" in step for step in steps):
             changes["reward"] = log.total_reward()
         self._change(row, changes, fields)
-        self._evict_after(row, fields)
 
     def finish(self, id_key: bytes, steps: list[Step], fields: dict[str, Any]) -> None:
         if steps:
@@ -143,14 +137,6 @@ class Writer:
             if not row["reward_given"]:
                 changes["reward"] = summed(fields["steps"])
         self._change(row, changes, fields)
-        self._evict_after(row, fields)
-
-    def _evict_after(self, row: dict[str, Any], fields: dict[str, Any]) -> None:
-        """An episode that has just finished competes as a newcomer; any other is spared."""
-        if fields.get("finished") and not row["finished"]:
-            self._evict(newest=row["seq"])
-        else:
-            self._evict(spared=row["seq"])
 
     def _change(self, row: dict[str, Any], changes: dict[str, Any], fields: dict[str, Any]) -> None:
         tx, seq = self._tx, row["seq"]
@@ -178,6 +164,7 @@ class Writer:
         if isinstance(self._settings.keep, Best) and (row["finished"] or finishing):
             ranking.unrank(tx, [seq])
             ranking.rank(tx, self._settings.keep, [seq])
+        self._evict(seq, has_just_finished=finishing > 0)
 
     def _changed_header(self, seq: int, fields: dict[str, Any]) -> Header | None:
         if not (fields["tags"] or "task" in fields or "group" in fields):
@@ -186,8 +173,10 @@ class Writer:
         header = _header(codec.unpack(data, 1)[0], fields)
         return None if header.data == data else header
 
-    def _evict(self, newest: int = 0, spared: int = 0) -> None:
+    def _evict(self, seq: int, has_just_finished: bool) -> None:
+        """An episode that has just finished competes as a newcomer; any other is spared."""
         if self._settings.has_limits:
+            newest, spared = (seq, 0) if has_just_finished else (0, seq)
             Eviction(self._tx, self._names, self._rng, newest, spared).run()
 
     def _tick(self) -> int:
@@ -206,17 +195,6 @@ class Writer:
                 "removed or evicted. add() and append() make episodes."
             )
         return row
-
-
-def check_changes(fields: dict[str, Any]) -> dict[str, Any]:
-    """Refuse what cannot be changed in a stored episode."""
-    for name in ("id", "length"):
-        if name in fields:
-            raise FieldError(f"An episode's {name} cannot be set here. Leave it out.")
-    for name in _NEVER_NONE:
-        if name in fields and fields[name] is None:
-            raise FieldError(f"An episode's {name} cannot be None. Leave it out.")
-    return fields
 
 
 def _header(stored: list[Any], fields: dict[str, Any]) -> Header:

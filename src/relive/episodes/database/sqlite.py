@@ -1,0 +1,145 @@
+"""How to reach SQLite, and what its errors mean."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from relive.episodes.database.backend import (
+    ROWS_PER_INSERT,
+    Backend,
+    Row,
+    insert_sql,
+)
+from relive.errors import (
+    CapacityError,
+    FormatError,
+    ReadOnlyError,
+    ReliveError,
+    StorageError,
+)
+
+
+class SQLite(Backend):
+    dialect = sqlite.dialect(paramstyle="named")
+    driver_error = sqlite3.Error
+    begin_read = "BEGIN"
+    begin_write = "BEGIN IMMEDIATE"
+    lock_creation = "SELECT 1"  # BEGIN IMMEDIATE has locked it already
+    list_tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
+    can_sift = True
+
+    def __init__(self, path: Path | None, read_only: bool, durable: bool) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StorageError(f"A store needs SQLite 3.35 or newer, not {sqlite3.sqlite_version}.")
+        self.url = None if path is None else str(path)
+        self.name = self.url or ":memory:"
+        self._path, self._read_only, self._durable = path, read_only, durable
+
+    def connect(self) -> sqlite3.Connection:
+        # SQLite's own wait backs off until writers starve, so it is kept short, and repeated.
+        connection = sqlite3.connect(
+            self._uri(),
+            uri=True,
+            timeout=0.02,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        try:
+            connection.create_function("from_hex", 1, bytes.fromhex, deterministic=True)
+            connection.executescript(
+                f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'};"
+                f"PRAGMA fullfsync = {int(self._durable)};"
+                f"PRAGMA query_only = {int(self._read_only)};"
+                "PRAGMA secure_delete = FAST;"
+                # An add touches a few bytes on each of 30 pages, and the log takes pages whole.
+                "PRAGMA page_size = 2048;"
+                "PRAGMA temp_store = MEMORY;"
+                "PRAGMA cache_size = -65536;"
+                "PRAGMA wal_autocheckpoint = 16384;"
+                "PRAGMA journal_size_limit = 67108864;"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _uri(self) -> str:
+        if self._path is None:
+            return ":memory:"
+        if self._path.is_file() and self._path.stat().st_size == 1:  # SQLite would overwrite it
+            raise FormatError(f"{self.name} is not a SQLite database. Give another path.")
+        uri = f"file:{quote(os.fsencode(self._path))}"
+        if not self._read_only:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise StorageError(f"Cannot make the folder of {self.name}: {error}") from error
+            return uri
+        if not self._path.exists():
+            raise StorageError(f"There is no store at {self.name}. Check the path.")
+        return f"{uri}?{self._reading_options(self._path)}"
+
+    @staticmethod
+    def _reading_options(path: Path) -> str:
+        logs = [log for end in ("wal", "journal") if (log := Path(f"{path}-{end}")).exists()]
+        if not os.access(path.parent, os.W_OK):
+            # A reader cannot make the log's index on a read-only disk, where nobody writes anyway.
+            return "mode=ro" if logs else "mode=ro&immutable=1"
+        # Only a connection that may write deletes the -wal and -shm files when it is the last to
+        # close. It would also move a dead writer's commits into the file, so those rule it out.
+        with suppress(FileNotFoundError):
+            if any(log.stat().st_size for log in logs):
+                return "mode=ro"
+        return "mode=rw"
+
+    def adopt(self, connection: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL").fetchall()
+
+    def file_problems(self, cursor: Any) -> list[str]:
+        lines = cursor.execute("PRAGMA integrity_check(20)").fetchall()
+        return [f"The file is damaged: {line}" for (line,) in lines if line != "ok"]
+
+    def as_list(self, values: list[Any]) -> str:
+        if values and isinstance(values[0], bytes):
+            values = [value.hex() for value in values]
+        return msgspec.json.encode(values).decode()
+
+    def insert(self, cursor: Any, table: sa.Table, rows: Sequence[Row]) -> None:
+        # An error rolls the whole transaction back, so a statement needs no journal of its own.
+        for start in range(0, len(rows), ROWS_PER_INSERT):
+            part = rows[start : start + ROWS_PER_INSERT]
+            sql = insert_sql("INSERT OR FAIL", table, "?", len(part), len(part[0]))
+            # The driver binds a bytearray at once, and bytes only after a search for an adapter.
+            cursor.execute(
+                sql, [bytearray(v) if type(v) is bytes else v for row in part for v in row]
+            )
+
+    def patience(self, error: Exception, connection: Any) -> float:
+        return 600 if _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) else 0
+
+    def explain(self, error: Exception) -> ReliveError:
+        code = _sqlite_code(error)
+        if code == sqlite3.SQLITE_NOTADB:
+            return FormatError(f"{self.name} is not a SQLite database. Give another path.")
+        if code == sqlite3.SQLITE_CORRUPT:
+            return FormatError(f"{self.name} is damaged ({error}). Restore it from a copy.")
+        if code == sqlite3.SQLITE_FULL:
+            return CapacityError(f"The disk that holds {self.name} is full. Free some space.")
+        if code == sqlite3.SQLITE_READONLY:
+            return ReadOnlyError(f"{self.name} cannot be written. Open it with read_only=True.")
+        if code == sqlite3.SQLITE_BUSY:
+            return StorageError(f"Another process has held {self.name} for 10 minutes. End it.")
+        return StorageError(f"Cannot use {self.name}: {error}. Check the path and the disk.")
+
+
+def _sqlite_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
