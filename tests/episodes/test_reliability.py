@@ -130,6 +130,37 @@ def test_eight_writers_and_two_samplers(url, make_store, capacity):
     assert store.check() == []
 
 
+def test_a_draw_holds_the_lock_before_it_has_written(url, make_store):
+    def try_to_lock():
+        if url.startswith("postgresql"):
+            execute(url, "SELECT 1 FROM relive_state FOR UPDATE NOWAIT")
+        else:
+            with closing(sqlite3.connect(url, timeout=0)) as other:
+                other.execute("BEGIN IMMEDIATE")
+
+    def weight(columns):
+        with pytest.raises(Exception, match=r"database is locked|could not obtain lock"):
+            try_to_lock()
+        return 1
+
+    store = make_store(url)
+    store.add(task="t")
+    assert len(store.sample(1, weight=weight)) == 1
+
+
+def test_a_draw_checks_its_filter_and_raises_uses_in_one_transaction():
+    store, statements = EpisodeStore(), []
+    store.add(task="t")
+    store._database.attempt(lambda link: link.set_trace_callback(statements.append))
+    assert store.sample(1, where=F.uses < 1)[0].uses == 1
+    verbs = [statement.split()[0] for statement in statements]
+    assert [verb for verb in verbs if verb not in ("SELECT", "WITH")] == [
+        "BEGIN",
+        "UPDATE",
+        "COMMIT",
+    ]
+
+
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_threads_share_a_handle(store, in_memory):
     store = EpisodeStore() if in_memory else store

@@ -38,6 +38,24 @@ def test_an_explicit_group_leaves_whole(make_store):
     assert held(store) == ["b2", "b3", "b4", "b5"]
 
 
+def test_a_group_leaves_without_its_open_members(make_store):
+    store = make_store(capacity=1)
+    store.add(id="done", task="t", group="g")
+    store.append("open", {}, group="g")
+    store.add(id="new", task="t")
+    assert held(store) == ["open", "new"]
+
+
+def test_a_late_step_spares_the_group_of_its_episode(make_store):
+    store = make_store(max_steps=3)
+    for name in ("a1", "a2", "b1"):
+        store.add(id=name, task="t", group=name[0], steps=[{}])
+    store.append("a1", {})
+    assert held(store) == ["a1", "a2"]
+    store.append("a1", {})
+    assert held(store) == ["a1"]
+
+
 @pytest.mark.parametrize("keep", [Newest(), Reservoir(), Best()])
 def test_max_steps_evicts_whole_episodes_but_never_the_one_appended_to(make_store, keep):
     store = make_store(max_steps=5, keep=keep)

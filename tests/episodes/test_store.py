@@ -12,6 +12,7 @@ import pytest
 
 from relive import (
     ArgumentError,
+    CapacityError,
     Episode,
     EpisodeStore,
     F,
@@ -225,6 +226,14 @@ def test_add_many_stores_all_or_nothing(store):
     added = store.add_many(source(lambda: {"task": "last"}))
     assert ["taken", *added] == ids(store)
     assert (store.count(F.n >= 1000), store.check()) == (500, [])
+
+
+def test_a_tag_of_a_write_that_failed_can_still_be_added(make_store):
+    store = make_store(max_steps=1)
+    with pytest.raises(CapacityError):
+        store.append("e", [{}, {}], level=1)
+    store.add(task="t", level=1)
+    assert (store.tag_names(), store.check()) == (["level"], [])
 
 
 def test_add_many_and_iterate_hold_little_in_memory(tmp_path):

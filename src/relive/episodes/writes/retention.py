@@ -31,7 +31,7 @@ _GROUP_OF = Statement(
 _FINISHED_MEMBERS = Statement(
     sa.select(episodes.c.seq).where(
         episodes.c.cohort == param("cohort"),
-        unindexed((episodes.c.finished == constant(1)) & (episodes.c.seq != param("spared"))),
+        unindexed(episodes.c.finished == constant(1)),
     )
 )
 
@@ -144,7 +144,7 @@ class Eviction:
             if len(victims) < wanted and seq not in victims:
                 members = [seq]
                 if grouped:
-                    members = self._tx.column(_FINISHED_MEMBERS, cohort=cohort, spared=self._spared)
+                    members = self._tx.column(_FINISHED_MEMBERS, cohort=cohort)
                 victims.update(dict.fromkeys(members))
         return list(victims)
 
