@@ -67,3 +67,26 @@ def test_actors_and_learner_resume_after_a_kill(tmp_path):
     assert len(buffer) > before.size
     np.testing.assert_array_equal(buffer.get(before.ids)["next_obs"], before["next_obs"])
     assert buffer.stats()["cuts"] <= 2 * 2  # At most one for each actor that was stopped.
+
+
+def test_the_atari_dqn_resumes_its_weights_and_its_buffer_together_after_a_kill(tmp_path):
+    arguments = [EXAMPLES / "atari.py", f"--folder={tmp_path}"]
+    trainer = subprocess.Popen([sys.executable, *arguments, "--steps=100000"], env=ENVIRONMENT)
+    try:
+        while trainer.poll() is None and not (tmp_path / "relive-snapshot.json").exists():
+            time.sleep(0.02)
+    finally:
+        trainer.kill()
+        trainer.wait()
+    killed = relive.load(tmp_path)
+    step = killed.metadata["step"]
+
+    command = [sys.executable, *arguments, f"--steps={step + 40}"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    resumed = relive.load(tmp_path)
+    assert f"resumed at step {step}" in output
+    assert [path.name for path in tmp_path.glob("*.pt")] == [f"weights-{step + 40}.pt"]
+    assert len(resumed) == len(killed) + 40
+    assert resumed.get(killed.ids, n_step=3) == killed.get(killed.ids, n_step=3)
+    assert resumed.priorities(killed.ids).std() > 0

@@ -275,3 +275,10 @@ def test_a_snapshot_loads_into_a_mapped_folder_whatever_the_memory(tmp_path, mon
     assert (other.metadata, other.sampler.alpha, other.check()) == ({"updates": 7}, 0.5, [])
     with pytest.raises(relive.ArgumentError, match="already holds a buffer"):
         relive.load(tmp_path / "saved", path=tmp_path / "live")
+
+
+def test_a_new_mapped_buffer_is_not_started_beside_a_snapshot(path):
+    ReplayBuffer(4).save(path)
+    with pytest.raises(relive.ArgumentError, match=r"holds a snapshot.*relive\.load"):
+        ReplayBuffer(4, path=path)
+    assert [file.name for file in path.glob("*.json")] == ["relive-snapshot.json"]

@@ -230,3 +230,10 @@ def test_a_child_process_gets_a_copy_of_a_buffer_in_memory(method):
     fields, attributes = results.recv()
     assert fields == contents(buffer.get(np.frombuffer(attributes["ids"][2], np.int64)))[0]
     assert state(buffer) == before
+
+
+def test_a_pickle_names_no_private_module():
+    buffer = relive.ReplayBuffer(4, sampler=relive.Prioritized())
+    buffer.add(x=1)
+    kept = [buffer, buffer.sampler, buffer.fields, relive.Uniform(), relive.RateLimit(1, 1, 1)]
+    assert b"relive." not in pickle.dumps(kept)

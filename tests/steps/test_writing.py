@@ -250,3 +250,18 @@ def test_the_repr_gives_the_size_and_the_fields():
     text = repr(buffer_of_episodes([7], capacity=23))
     assert all(part in text for part in ("ReplayBuffer", "7", "23", "obs", "reward"))
     assert "ReplayBuffer" in repr(ReplayBuffer(None))
+
+
+def test_adding_a_step_of_each_environment_at_once_suggests_add_vector():
+    buffer = ReplayBuffer(8)
+    buffer.add(obs=np.zeros(3))
+    with pytest.raises(FieldError, match="add_vector"):
+        buffer.add(obs=np.zeros((4, 3)))
+
+
+@pytest.mark.parametrize("write", ["add", "add_vector"])
+def test_the_warning_of_cuts_points_at_the_callers_line(write):
+    method = getattr(ReplayBuffer(8), write)
+    with pytest.warns(CutWarning) as caught:
+        [method(obs=np.zeros(1), next_obs=np.ones(1)) for _ in range(40)]
+    assert [warning.filename for warning in caught] == [__file__]

@@ -125,7 +125,7 @@ def create(
             if (folder / documents.MAPPED).exists():
                 raise documents.Unplaceable(
                     f"{folder} already holds a buffer. Use ReplayBuffer.open to go on with it, "
-                    "or choose another folder."
+                    "delete it to start again, or choose another folder."
                 )
             sizes = array_sizes(settings, least)
             for name in sizes:

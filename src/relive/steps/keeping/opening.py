@@ -9,7 +9,7 @@ from typing import Any
 from relive.errors import ArgumentError
 from relive.steps.keeping import snapshots
 from relive.steps.keeping.copies import in_memory, on_device
-from relive.steps.keeping.documents import folder_path
+from relive.steps.keeping.documents import SNAPSHOT, folder_path
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Prioritized, Sampler, Uniform
 from relive.steps.state.handle import Handle
@@ -44,6 +44,11 @@ def create(
         rate,
         {} if fields is None else by_dotted_name(fields),
     )
+    if path is not None and (folder_path(path) / SNAPSHOT).exists():
+        raise ArgumentError(
+            f"{path} holds a snapshot, and path= would start an empty buffer beside it. "
+            "Resume it with relive.load, or choose another folder."
+        )
     start = partial(_start_empty, sampler)
     return on_device(_place(path, device)(settings, {}, start, Streams(seed), sampler), device)
 

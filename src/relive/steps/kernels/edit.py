@@ -2,6 +2,7 @@
 
 from relive._jit import helper, kernel
 from relive.steps.kernels import episodes, frames
+from relive.steps.kernels.blocks import source_of
 from relive.steps.kernels.cells import has_room
 from relive.steps.kernels.memory import address_of, copy, int64s
 from relive.steps.kernels.records import (
@@ -33,7 +34,6 @@ from relive.steps.kernels.rows import (
     side_at,
     step_of,
 )
-from relive.steps.kernels.write import source_of
 
 
 @helper

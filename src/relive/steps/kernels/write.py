@@ -1,11 +1,11 @@
 """Appending steps.
 
-A write's values arrive as one block: all steps of the first leaf, then all of the second, and so
-on. A stream's tail is its newest id plus one, 0 for none, and negative while it needs proof.
+A stream's tail is its newest id plus one, 0 for none, and negative while it needs proof.
 """
 
 from relive._jit import helper, inline, kernel
-from relive.steps.kernels import episodes, frames, tree
+from relive.steps.kernels import episodes, frames, runs, tree
+from relive.steps.kernels.blocks import is_set, leaf_at, source_of
 from relive.steps.kernels.cells import has_room, take
 from relive.steps.kernels.memory import (
     address_of,
@@ -16,7 +16,6 @@ from relive.steps.kernels.memory import (
     int64s,
     prefetch_span,
     same,
-    uint8s,
 )
 from relive.steps.kernels.priorities import mass_of, mend_ids
 from relive.steps.kernels.records import (
@@ -25,7 +24,6 @@ from relive.steps.kernels.records import (
     FROZEN,
     HEADER,
     LAST,
-    LEAF_BYTES,
     LIVE,
     MOSTLY_CUTS,
     NEEDS_ROOM,
@@ -36,7 +34,6 @@ from relive.steps.kernels.records import (
     TERMINATED,
     Record,
     as_handle,
-    as_leaf,
     as_pool,
     as_ring,
     as_state,
@@ -65,29 +62,11 @@ STEPS_BEFORE_WARNING = 32
 _HEAD = STATE.fields["head"][1]  # type: ignore[index]
 
 
-@inline
-def source_of(leaf: Record, block: int, count: int, i: int) -> int:
-    return block + leaf.source * count + leaf.nbytes * i  # type: ignore[no-any-return]
-
-
-@helper
-def _is_set(address: int, row: int) -> bool:
-    """Whether the flag that the leaf at `address` describes is true in the row."""
-    if not address:
-        return False
-    leaf = as_leaf(address)
-    value = uint8s(row + leaf.offset)
-    bits = value[leaf.size - 1] & (127 if leaf.is_float else 255)  # -0.0 is false too.
-    for i in range(leaf.size - 1):
-        bits |= value[i]
-    return bool(bits != 0)
-
-
 @helper
 def _follows(ring: Record, side: int, block: int, count: int, i: int, pooled: Pooled) -> bool:
     """Whether every x of the new step has the bytes of its next_x in the side entry."""
     for index in range(ring.leaf_count):
-        leaf = as_leaf(ring.leaves + index * LEAF_BYTES)
+        leaf = leaf_at(ring, index)
         if leaf.role != PAIRED:
             break
         source, kept = source_of(leaf, block, count, i), side + leaf.offset
@@ -108,7 +87,7 @@ def _store(
     row = row_of(ring, as_state(ring.state).head)
     side = address_of(side_at(ring, as_step(row).side))
     for index in range(ring.leaf_count):
-        leaf = as_leaf(ring.leaves + index * LEAF_BYTES)
+        leaf = leaf_at(ring, index)
         source = source_of(leaf, block, count, i)
         target = (side if leaf.role == NEXT else row) + leaf.offset
         if not leaf.pool:
@@ -157,8 +136,8 @@ def _append(ring: Record, tail: int, block: int, count: int, i: int, pooled: Poo
     episode.newest, episode.end, episode.held = step_id, step.position, episode.held + 1
     _store(ring, before, continues, block, count, i, pooled)
 
-    terminated = _is_set(ring.terminated, address_of(step))
-    if terminated or _is_set(ring.truncated, address_of(step)):
+    terminated = is_set(ring.terminated, block, count, i)
+    if terminated or is_set(ring.truncated, block, count, i):
         episodes.finish(ring, step_id, TERMINATED if terminated else 0)
     remember(ring, IN_STATE, ring.state + _HEAD, 8)
     state.head += 1
@@ -168,6 +147,20 @@ def _append(ring: Record, tail: int, block: int, count: int, i: int, pooled: Poo
         state.lap = state.head
     log_change(ring, ~step_id)
     return cut
+
+
+@inline
+def _prioritize(ring: Record, priorities: int, i: int, size: int, usual_mass: float) -> None:
+    """Give the `size` slots from the head on the priorities from i on, or else the largest."""
+    state = as_state(ring.state)
+    for j in range(size if ring.tree else 0):
+        priority, mass = state.max_priority, usual_mass
+        if priorities:
+            priority = float64s(priorities)[i + j]
+            mass = mass_of(state, priority)
+            state.max_priority = max(state.max_priority, priority)
+        float64s(ring.priorities)[slot_of(ring, state.head) + j] = priority
+        tree.leaves(ring.tree)[slot_of(ring, state.head) + j] = mass
 
 
 @kernel
@@ -202,30 +195,34 @@ def write(
         return MOSTLY_CUTS
 
     set_dirty(ring, 1)
-    priority = state.max_priority
-    mass = mass_of(state, priority) if ring.tree else 0.0
-    for i in range(count):
+    values, given = address_of(block), address_of(priorities) if len(priorities) else 0
+    mass = mass_of(state, state.max_priority) if ring.tree else 0.0
+    by_runs = pooled is None and not ring.journal and cell >= 0 and not len(cells)
+    i = 0
+    while i < count:
         stream = int64s(address_of(cells))[i] if len(cells) else i if cell < 0 else cell
         if stream < 0:
+            i += 1
             continue
-        if ring.tree:
-            if len(priorities):
-                priority = float64s(address_of(priorities))[i]
-                mass = mass_of(state, priority)
-                state.max_priority = max(state.max_priority, priority)
-            float64s(ring.priorities)[slot_of(ring, state.head)] = priority
-            tree.leaves(ring.tree)[slot_of(ring, state.head)] = mass
-        prefetch_span(row_of(ring, state.head) + 8 * ring.row_bytes, min(ring.row_bytes, 256))
-        cut = _append(ring, int64s(handle.tails)[stream], address_of(block), count, i, pooled)
+        size = runs.length(ring, values, count, i) if by_runs and i else 0
+        if size:
+            runs.evict_for(ring, size)
+            _prioritize(ring, given, i, size, mass)
+            runs.append(ring, values, count, i, size)
+        else:
+            _prioritize(ring, given, i, 1, mass)
+            prefetch_span(row_of(ring, state.head) + 8 * ring.row_bytes, min(ring.row_bytes, 256))
+            cut = _append(ring, int64s(handle.tails)[stream], values, count, i, pooled)
+            handle.checked += live
+            handle.cuts += live and cut
+            # The ring has one slot to spare, so a step is safely in before the oldest leaves.
+            if state.head - state.oldest > capacity:
+                state.oldest += 1
+                in_order()
+                episodes.drop(ring, state.oldest - 1)
         int64s(handle.tails)[stream] = state.head
-        handle.checked += live
-        handle.cuts += live and cut
-        # The ring has one slot to spare, so a step is safely in before the oldest leaves.
-        if state.head - state.oldest > capacity:
-            state.oldest += 1
-            in_order()
-            episodes.drop(ring, state.oldest - 1)
         episodes.settle(ring)
+        i += max(size, 1)
     if ring.tree:
         mend_ids(ring, first, state.head)
         mend_ids(ring, oldest, state.oldest)

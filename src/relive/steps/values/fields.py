@@ -107,11 +107,16 @@ class Leaf:
                 return np.empty(leading + self.shape, self.dtype)
             raise FieldError(
                 f"'{self.name}' has the shape {self.shape} in each step, so this call needs "
-                f"{leading + self.shape}, not {array.shape}. Reshape the value."
-                + " A tuple is a value with parts, so give a sequence of steps as a list."
-                * (len(self.path) > 1 and isinstance(self.path[-1], int) and bool(leading))
+                f"{leading + self.shape}, not {array.shape}. {self._remedy(array, leading)}"
             )
         return array if array.dtype == self.dtype else casts.exactly(self.name, array, self.dtype)
+
+    def _remedy(self, array: Array, leading: tuple[int, ...]) -> str:
+        if not leading and array.shape[1:] == self.shape and len(array) > 1:
+            return "Reshape the value or, if it is many steps, write it with add_vector or extend."
+        if leading and isinstance(self.path[-1], int):
+            return "A tuple is a value with parts, so give a sequence of steps as a list."
+        return "Reshape the value."
 
     def overridden(self, field: Field) -> "Leaf":
         leaf = replace(
