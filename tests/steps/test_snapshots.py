@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import pickle
 import resource
 import sys
 from pathlib import Path
@@ -237,3 +238,19 @@ def test_a_pickle_names_no_private_module():
     buffer.add(x=1)
     kept = [buffer, buffer.sampler, buffer.fields, relive.Uniform(), relive.RateLimit(1, 1, 1)]
     assert b"relive." not in pickle.dumps(kept)
+
+
+@pytest.mark.parametrize("added", [150_000, 250_000, 400_000])
+def test_rows_are_checked_in_spans_while_the_rest_are_read(added, tmp_path, monkeypatch):
+    monkeypatch.setattr("relive.steps.keeping.snapshots._TASK_CHUNKS", 1)
+    buffer = ReplayBuffer(200_000, sampler=Prioritized(), seed=0)
+    for start in range(0, added, 10_000):
+        ids = np.arange(start, start + 10_000)
+        buffer.extend(x=ids, done=ids % 7001 == 0, priority=ids % 5, stream=start // 10_000 % 2)
+    buffer.remove(buffer.ids[::999])
+    buffer.save(tmp_path)
+    loaded = relive.load(tmp_path)
+    assert loaded.check() == []
+    assert loaded.stats() == buffer.stats()
+    assert np.array_equal(loaded.get(buffer.ids)["x"], buffer.ids)
+    assert np.array_equal(loaded.locate(buffer.ids), buffer.locate(buffer.ids))

@@ -265,3 +265,10 @@ def test_the_warning_of_cuts_points_at_the_callers_line(write):
     with pytest.warns(CutWarning) as caught:
         [method(obs=np.zeros(1), next_obs=np.ones(1)) for _ in range(40)]
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_flag_of_minus_zero_ends_nothing(dtype):
+    buffer = ReplayBuffer(8)
+    buffer.extend(x=[0, 1, 2, 3], done=np.array([-0.0, -0.0, -1.0, 0.0], dtype))
+    assert episode_ids(buffer) == [[0, 1, 2]]

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
+import msgspec
 import xxhash
 
 from relive._tensors import Array
@@ -25,11 +26,11 @@ class Chunk(NamedTuple):
     """Bytes from `start` in an array, which lie at `offset` in the file `pack`."""
 
     array: str
-    start: int
-    size: int
+    start: Annotated[int, msgspec.Meta(ge=0, multiple_of=CHUNK_BYTES)]
+    size: Annotated[int, msgspec.Meta(ge=0, le=CHUNK_BYTES)]
     checksum: str
     pack: str
-    offset: int
+    offset: Annotated[int, msgspec.Meta(ge=0)]
 
 
 def pieces(spans: list[Span]) -> Iterator[Span]:
@@ -41,13 +42,12 @@ def pieces(spans: list[Span]) -> Iterator[Span]:
 
 
 def chunks_of(header: dict[str, Any]) -> list[Chunk]:
-    chunks = [Chunk(*chunk) for chunk in header["chunks"]]
-    for chunk in chunks:
-        numbers = chunk.start, chunk.size, chunk.offset
-        sound = all(type(number) is int and number >= 0 for number in numbers)
-        named = type(chunk.array) is type(chunk.checksum) is str and PACK_NAME.fullmatch(chunk.pack)
-        if not (sound and named and chunk.size <= CHUNK_BYTES and not chunk.start % CHUNK_BYTES):
-            raise FormatError("its list of chunks is out of range")
+    try:
+        chunks = msgspec.convert(header["chunks"], list[Chunk])
+    except msgspec.ValidationError:
+        raise FormatError("its list of chunks is out of range") from None
+    if not all(map(PACK_NAME.fullmatch, {chunk.pack for chunk in chunks})):
+        raise FormatError("its list of chunks names a file that is not one of them")
     return chunks
 
 

@@ -1,7 +1,7 @@
 """Snapshots: a buffer's arrays in checksummed chunks, and a manifest that is replaced last."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +27,13 @@ from relive.steps.keeping.chunks import (
 from relive.steps.keeping.disk import folder_in_use, sync_folder
 from relive.steps.keeping.metadata import as_json
 from relive.steps.state import rebuild
+from relive.steps.state.arrays import Span
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.ring import Ring
 
 _THREADS = 4
+_TASK_CHUNKS = 32
 
 
 @unwinding
@@ -107,15 +109,9 @@ def load(folder: Path, place: Callable[..., Handle]) -> Handle:
         _check_extents(folder, header["sizes"], packs)
 
         def fill(ring: Ring) -> None:
-            def read_pack(pack: str) -> None:
-                with (folder / pack).open("rb", buffering=0) as file:
-                    for chunk in packs[pack]:
-                        read_chunk(file, chunk, ring.arrays[chunk.array][chunk.start :])
-
-            with ThreadPoolExecutor(_THREADS) as threads:
-                list(threads.map(read_pack, packs))
             _check_covered(ring, chunks, ("rows", "priorities"))
-            rebuild.derive(ring)
+            with ThreadPoolExecutor(_THREADS) as threads:
+                rebuild.derive(ring, _arriving(ring, folder, chunks, threads))
             _check_covered(ring, chunks, header["sizes"].keys() - {"rows", "priorities"})
 
         if not isinstance(header["metadata"], dict):
@@ -123,6 +119,37 @@ def load(folder: Path, place: Callable[..., Handle]) -> Handle:
         handle = copies.restore(header, fill, proven=False, place=place)
         handle.replace_metadata(header["metadata"])
         return handle
+
+
+def _arriving(
+    ring: Ring, folder: Path, chunks: list[Chunk], threads: ThreadPoolExecutor
+) -> Iterator[Span]:
+    """Read every chunk, and give each span of ids, newest first, once all that it needs is in."""
+
+    def read(wanted: list[Chunk]) -> None:
+        for pack, packed in by_pack(wanted).items():
+            with (folder / pack).open("rb", buffering=0) as file:
+                for chunk in packed:
+                    read_chunk(file, chunk, ring.arrays[chunk.array][chunk.start :])
+
+    unread, row_bytes = {chunk[:2]: chunk for chunk in chunks}, ring.layout.row_bytes
+    oldest, head = int(ring.state["oldest"]), int(ring.state["head"])
+    stride, rows_of = -(-_TASK_CHUNKS * CHUNK_BYTES // row_bytes), {}
+    for stop in range(head, oldest, -stride):
+        ids = max(stop - stride, oldest), stop
+        spans = [(a * row_bytes, b * row_bytes) for a, b in ring.slot_spans(ids)]
+        keys = [("rows", start) for start, _ in pieces(spans)]
+        rows_of[ids] = [unread.pop(key) for key in keys if key in unread]
+    rest = list(unread.values())
+    first = [
+        threads.submit(read, rest[i : i + _TASK_CHUNKS]) for i in range(0, len(rest), _TASK_CHUNKS)
+    ]
+    later = {ids: threads.submit(read, wanted) for ids, wanted in rows_of.items()}
+    for task in first:
+        task.result()
+    for ids, task in later.items():
+        task.result()
+        yield ids
 
 
 def _no_snapshot(folder: Path) -> Exception:

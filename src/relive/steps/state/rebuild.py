@@ -1,5 +1,6 @@
 """Deriving a ring's counts, lists and tree from its primary arrays, and checking them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from relive.steps.kernels import frames, priorities
 from relive.steps.kernels.records import EPISODE, FINISHED_LIST, OPEN_LIST
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
 from relive.steps.kernels.scan import scan
+from relive.steps.state.arrays import Span
 from relive.steps.state.ring import Ring, is_primary
 
 
-def derive(ring: Ring) -> None:
-    """Fill the derived arrays, which hold zeros. Raises `FormatError` if the rest is damaged."""
+def derive(ring: Ring, arriving: Iterable[Span] | None = None) -> None:
+    """Fill the derived arrays, which hold zeros. Raises `FormatError` if the rest is damaged.
+
+    While rows are still being read, `arriving` gives each span of ids that is in, newest first.
+    """
     state = ring.state
     head, oldest = int(state["head"]), int(state["oldest"])
     counters = (oldest, head - oldest, int(state["sampled"]), int(state["ranks"]), 2**62 - head)
@@ -22,16 +27,26 @@ def derive(ring: Ring) -> None:
         raise FormatError("its counters are out of range")
     state["oldest"] = max(oldest, head - ring.slots + 1)
     state["lap"], state["live"] = head - head % ring.slots, 0
-    if head > oldest:
-        damaged = scan(ring.address)
-        if damaged < 0 and ring.settings.prioritized:
-            damaged = priorities.reweigh(ring.address)
-        if damaged >= 0:
-            raise FormatError(f"step {damaged} does not agree with what is stored around it")
+    damaged = _scan([(int(state["oldest"]), head)] if arriving is None else arriving, ring)
+    if damaged < 0 and head > oldest and ring.settings.prioritized:
+        damaged = priorities.reweigh(ring.address)
+    if damaged >= 0:
+        raise FormatError(f"step {damaged} does not agree with what is stored around it")
     for cells in ring.all_cells:
         cells.chain_free()
     _list_episodes(ring)
     outdate_indexes(ring)
+
+
+def _scan(spans: Iterable[Span], ring: Ring) -> int:
+    """The id of a damaged step, or -1."""
+    unmatched = 0
+    for start, stop in spans:
+        if start < stop:
+            damaged, unmatched = scan(ring.address, start, stop, unmatched)
+            if damaged >= 0:
+                return damaged
+    return int(ring.state["oldest"]) if unmatched else -1
 
 
 def _tuning_is_sound(ring: Ring) -> bool:

@@ -180,10 +180,11 @@ class Ring:
             least[f"heap-{index}"] = pages * pool.page_bytes
         return least
 
-    def slot_spans(self) -> list[Span]:
-        """The slots of the ids in the ring, oldest first: one run, or two where it wraps."""
-        start = int(self.state["oldest"]) % self.slots
-        stop = start + int(self.state["head"] - self.state["oldest"])
+    def slot_spans(self, ids: Span | None = None) -> list[Span]:
+        """The slots of `ids`, or of all in the ring, oldest first: two runs where they wrap."""
+        first, end = ids or (int(self.state["oldest"]), int(self.state["head"]))
+        start = first % self.slots
+        stop = start + end - first
         spans = [(start, min(stop, self.slots)), (0, stop - self.slots)]
         return [(start, stop) for start, stop in spans if start < stop]
 
