@@ -21,6 +21,7 @@ def transitions(source, **options):
 
 OBS = {"obs": [0, 1, 2, 3, 4]}
 IDS = {"episode": [7, 7, 7, 3, 3], **OBS}
+FINAL = {**OBS, "action": [1, 1, None, 1, None]}
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,19 @@ IDS = {"episode": [7, 7, 7, 3, 3], **OBS}
         ({**OBS, "done": [0] * 5, "env_id": [0, 1, 0, 1, 0]}, {}, "0>2 2>4X 1>3X"),
         ({**OBS, "episode": [0] * 5, "step": [0, 1, 2, 4, 5]}, {}, "0>1 1>2X 3>4T"),
         ({**OBS, "episode": [0] * 5, "step": [3, 10, 12, 40, 45]}, {}, "0>1 1>2 2>3 3>4T"),
+        ({**OBS, "terminated": [0] * 5, "done": [0, 0, 1, 0, 0]}, {}, "0>1 1>2X 3>4X"),
+        ({**FINAL, "done": [0, 0, 1, 0, 1]}, {"time_limit": 3}, "0>1 1>2T 3>4T"),
+        ({**FINAL, "done": [0, 0, 1, 0, 1]}, {"time_limit": 2}, "0>1 1>2X 3>4T"),
+        (
+            {**FINAL, "terminated": [0, 0, 1, 0, 0], "done": [0, 0, 1, 0, 1]},
+            {"time_limit": 2},
+            "0>1 1>2T 3>4X",
+        ),
+        (
+            {**FINAL, "terminated": [0, 1, 0, 1, 0], "timeout": [0, 1, 0, 0, 0]},
+            {},
+            "0>1 1>2TX 3>4T",
+        ),
         ({**IDS, "next_obs": [1, 2, 3, 4, 5]}, {}, "0>1 1>2 2>3T 3>4 4>5T"),
         (
             {**OBS, "next_obs": [1, None, 3, 4, 5], "done": [0, 1, 0, 0, 0]},
@@ -91,6 +105,13 @@ def test_a_bandit_log_is_read_row_for_row_and_can_be_split():
 def test_a_continuing_log_stays_one_stream():
     buffer = relive.read({"reward": [1, 2, 4]}, episodic=False)
     assert buffer.get([0], n_step=3, gamma=1)["reward"] == [7]
+
+
+def test_a_continuing_log_is_cut_at_the_end_of_each_file(tmp_path):
+    saved(tmp_path, "action,reward", "0,1", "0,2", name="1.csv")
+    saved(tmp_path, "action,reward", "0,4", name="2.csv")
+    buffer = relive.read(tmp_path, episodic=False)
+    assert buffer.get([0], n_step=3, gamma=1)["reward"] == [3]
 
 
 def test_transitions_without_ids_are_cut_where_they_do_not_join():

@@ -1,6 +1,7 @@
 """What relive writes reads back equal: values, dtypes, order, cuts and open episodes."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,10 @@ from hypothesis import strategies as st
 
 import relive
 from relive import Field, ReplayBuffer
-from relive.formats import write_with_report
+from relive.formats import atomic_path, write_with_report
 from relive.formats.steps.csv.writing import _ROUNDED_TWICE
 from relive.formats.tables import export
-from tests.formats.support import lengths, read_steps
+from tests.formats.support import lengths, read_steps, saved
 from tests.steps.support import contents
 
 NAMES = ["a.parquet", "a.csv", "a.npz"]
@@ -165,6 +166,20 @@ def test_a_failed_write_leaves_the_old_file(name, buffer, tmp_path, monkeypatch)
     with pytest.raises(relive.StorageError, match="No space left"):
         relive.write(buffer, tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_folder_that_cannot_be_replaced_is_put_back(tmp_path, monkeypatch):
+    def rename(source, target):
+        if source.suffix == ".tmp":
+            raise OSError(5, "Input/output error")
+        return usual(source, target)
+
+    usual, folder = Path.rename, tmp_path / "set"
+    saved(folder, "old")
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(relive.StorageError, match="Input/output"), atomic_path(folder) as draft:
+        saved(draft, "new")
+    assert (list(tmp_path.iterdir()), (folder / "log.csv").read_text()) == ([folder], "old\n")
 
 
 def test_write_refuses_what_it_cannot_do(buffer, tmp_path):

@@ -22,7 +22,7 @@ from relive.formats.tables.columns import Array, all_different
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
-_BYTES_PER_WRITE = 8 << 20
+_BYTES_PER_WRITE = 1 << 20
 
 
 @dataclass
@@ -131,9 +131,9 @@ def _empty_buffer(options: dict[str, Any], expected: int) -> relive.ReplayBuffer
 
 
 def _steps_per_write(steps: Steps) -> int:
-    """A half, a quarter, and so on, so that a buffer that grows by doubling ends just full."""
+    """Few enough that the buffer's copy of them stays in the cache."""
     nbytes = sum(array.nbytes for _, array in trees.leaves(steps.fields))
-    return (len(steps) >> (nbytes // _BYTES_PER_WRITE).bit_length()) + 1
+    return len(steps) * _BYTES_PER_WRITE // (nbytes + 1) + 1
 
 
 def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) -> None:
