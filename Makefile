@@ -5,13 +5,13 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: help demo test bench bench-more
+.PHONY: help demo test bench bench-all
 
 help:
 	@echo "make demo   an agent learns CartPole, then an episode store feeds GRPO (no torch needed)"
 	@echo "make test   the test suite; TEST='tests/steps -x' passes arguments to pytest"
 	@echo "make bench  the step buffers beside their peers; BENCH=--quick for a short run"
-	@echo "make bench-more  the store, files, the viewer, Ray and learning curves"
+	@echo "make bench-all  those, the store, files, the viewer and Ray, then learning curves"
 
 demo: $(VENV)/.demo
 	$(RUN) examples/cartpole.py
@@ -23,11 +23,8 @@ test: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(RUN) -m benchmarks $(BENCH)
 
-bench-more: $(VENV)/.bench $(VENV)/.test
-	$(RUN) -m benchmarks.store $(BENCH)
-	$(RUN) -m benchmarks.files $(BENCH)
-	$(RUN) -m benchmarks.viewer $(BENCH)
-	$(RUN) -m benchmarks.cluster $(BENCH)
+bench-all: $(VENV)/.bench $(VENV)/.test
+	$(RUN) -m benchmarks --all $(BENCH)
 	$(RUN) -m benchmarks.learning $(BENCH)
 
 $(VENV)/bin/pip:
