@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from benchmarks.harness import interleave, medians, seconds
 from benchmarks.report import RELIVE, Result, count, within
@@ -58,8 +59,17 @@ DRAWS_BY_TASK = {
 RULES = (Newest(), Reservoir(), Best("quality", per="topic"))
 
 
+class Effort(NamedTuple):
+    draw_rounds: int = 25
+    add_rounds: int = 7
+    adds: int = 480
+
+
+QUICK = 1000, Effort(draw_rounds=3, add_rounds=3, adds=50)
+
+
 def run(quick: bool) -> Iterator[Result]:
-    return as_it_grows(in_files, 2000 if quick else 100_000, quick)
+    return as_it_grows(in_files, *(QUICK if quick else (100_000, Effort())))
 
 
 class FullStore:
@@ -82,7 +92,7 @@ class FullStore:
         return 1e3 * seconds(lambda: self.store.add(next(episodes)), calls) / calls
 
 
-def as_it_grows(place, smaller: int, quick: bool) -> Iterator[Result]:
+def as_it_grows(place, smaller: int, effort: Effort) -> Iterator[Result]:
     """Each call on a store of ten times `smaller` episodes, beside the same on that many."""
     sizes = {RELIVE: 10 * smaller, f"a store of {count(smaller)}": smaller}
     for grouped, draws, rules in ((True, DRAWS, RULES), (False, DRAWS_BY_TASK, ())):
@@ -91,13 +101,13 @@ def as_it_grows(place, smaller: int, quick: bool) -> Iterator[Result]:
             stores = dict(zip(sizes, map(FullStore, urls, contents), strict=True))
             for full in stores.values():
                 stack.enter_context(full.store)
-            for work, figures in measure(stores, draws, rules, quick):
+            for work, figures in measure(stores, draws, rules, effort):
                 size = "" if work.startswith("...") else f", at {count(sizes[RELIVE])}"
                 yield Result(work + size, "ms", figures, within(2))
 
 
-def measure(stores: dict, draws: dict, rules: tuple, quick: bool) -> Iterator[tuple[str, dict]]:
-    draw_rounds, add_rounds, adds = (3, 3, 50) if quick else (25, 7, 480)
+def measure(stores: dict, draws: dict, rules: tuple, effort: Effort) -> Iterator[tuple[str, dict]]:
+    draw_rounds, add_rounds, adds = effort
     for work, draw in draws.items():
         turns = {name: partial(full.draw, draw) for name, full in stores.items()}
         interleave(turns, 1)  # to warm up

@@ -20,6 +20,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import interleave, medians, seconds
 from benchmarks.report import RELIVE, Result, at_most, count, faster
@@ -33,8 +34,20 @@ CONTENDERS = {RELIVE: EpisodeStore, BASELINE: Baseline, "raw SQLite floor": Floo
 BATCH = 256
 
 
+class Effort(NamedTuple):
+    """How many samples are timed, and how many rounds of how many adds or batches."""
+
+    samples: int = 200
+    rounds: int = 7
+    adds: int = 750
+    batches: int = 4
+
+
+QUICK = 4000, Effort(samples=20, rounds=3, adds=100, batches=1)
+
+
 def run(quick: bool) -> Iterator[Result]:
-    yield from beside_peers(in_files, CONTENDERS, 4000 if quick else 200_000, quick)
+    yield from beside_peers(in_files, CONTENDERS, *(QUICK if quick else (200_000, Effort())))
     yield from room()
 
 
@@ -59,9 +72,9 @@ class Contender:
         return 1e3 * seconds(lambda: self._store.add_many(next(batches)), calls) / calls / BATCH
 
 
-def beside_peers(place, kinds: dict, size: int, quick: bool) -> Iterator[Result]:
+def beside_peers(place, kinds: dict, size: int, effort: Effort) -> Iterator[Result]:
     contents = [Contents(kind, size) for kind in kinds.values()]
-    rounds, samples, adds, batches = (3, 20, 100, 1) if quick else (7, 200, 750, 4)
+    samples, rounds, adds, batches = effort
     with place(*contents) as urls, ExitStack() as stack:
         contenders = {
             name: Contender(stack.enter_context(closing(each.kind(url))), each.following())
