@@ -251,6 +251,7 @@ def test_a_policy_may_give_a_tensor_that_needs_grad():
         ({"gamma": None}, "gamma"),
         ({"confidence": 95}, "confidence"),
         ({"resamples": 0}, "resamples"),
+        ({"seed": -1}, "seed"),
         ({"max_weight": math.inf}, "max_weight"),
         ({"buffer": [1, 2]}, "must be a ReplayBuffer"),
     ],

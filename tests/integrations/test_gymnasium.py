@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from relive import ArgumentError, FieldError, ReplayBuffer, RolloutBuffer
-from relive.integrations.gymnasium import Record
+from relive.integrations.gymnasium import Record, RecordVector
 
 COUNT = spaces.Box(0, 1e6, (1,), np.float32)
 NESTED = spaces.Dict(count=COUNT, pair=spaces.Tuple((spaces.Discrete(2), COUNT)))
@@ -301,6 +301,8 @@ def test_what_cannot_be_recorded_is_refused_at_once():
         Record(Still(), RolloutBuffer(1))
     with pytest.raises(ArgumentError, match="not str"):
         Record("CartPole-v1", ReplayBuffer(1))
+    with pytest.raises(ArgumentError, match="Use Record"):
+        RecordVector(Still(), ReplayBuffer(1))
     with pytest.raises(ArgumentError, match="stream"):
         Record(Still(), ReplayBuffer(1), stream=-1)
     with pytest.raises(gym.error.ResetNeeded):

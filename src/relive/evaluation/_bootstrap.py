@@ -55,6 +55,10 @@ class Bootstrap:
             raise ArgumentError(
                 f"resamples must be a whole number of at least 2, not {self.resamples!r}."
             )
+        if not (self.seed is None or (isinstance(self.seed, Integral) and self.seed >= 0)):
+            raise ArgumentError(
+                f"seed must be a whole number of at least 0, or None, not {self.seed!r}."
+            )
 
     def run(self, statistic: Callable[[Ints], float], units: int) -> tuple[float, float]:
         """The interval of `statistic`, which takes indices of units and gives NaN if undefined."""

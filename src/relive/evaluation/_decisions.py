@@ -109,8 +109,8 @@ def _in_episode_order(buffer: ReplayBuffer, whole_episodes: bool) -> tuple[Ints,
     """The ids, with each episode's together and in order, and where each episode begins."""
     if len(buffer) == 0:
         raise NotEnoughData("The buffer is empty, so there is nothing to evaluate on.")
-    ids = _to_numpy(buffer.ids)
-    episode = _to_numpy(buffer.locate(ids).episode)
+    ids = buffer.ids
+    episode = buffer.locate(ids).episode
     order = np.argsort(episode, kind="stable")
     ids, episode = ids[order], episode[order]
     starts = np.flatnonzero(np.concatenate([[True], episode[1:] != episode[:-1]]))

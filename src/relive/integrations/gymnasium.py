@@ -9,6 +9,7 @@ import numpy as np
 
 from relive._extras import require
 from relive.errors import ArgumentError, FieldError
+from relive.integrations._arguments import as_array, whole
 
 require("gymnasium", "gymnasium")
 
@@ -26,18 +27,15 @@ _claiming = threading.Lock()
 
 
 class _Recording:
-    """What both wrappers keep between steps: the buffer, the last observation and extra fields."""
+    """What both wrappers keep: the first stream, the last observation and extra fields."""
 
     def __init__(self, buffer: Any, stream: int | None, count: int) -> None:
         if not hasattr(buffer, "add_vector"):
             raise ArgumentError(f"Record writes to a ReplayBuffer, not a {type(buffer).__name__}.")
-        if stream is not None and (not isinstance(stream, int | np.integer) or stream < 0):
-            raise ArgumentError(f"stream must be a whole number of at least 0, not {stream!r}.")
         with _claiming:
             free = _free_stream.get(buffer, 0)
-            self.stream = free if stream is None else int(stream)
+            self.stream = free if stream is None else whole("stream", stream, 0)
             _free_stream[buffer] = max(free, self.stream + count)
-        self.buffer = buffer
         self.obs: Any = None
         self.attached: dict[str, Any] = {}
 
@@ -107,6 +105,10 @@ class RecordVector(VectorWrapper):
     """`Record` for a vector environment, in any autoreset mode, with a stream for each member."""
 
     def __init__(self, env: Any, buffer: Any, *, stream: int | None = None) -> None:
+        if not isinstance(env, VectorEnv):
+            raise ArgumentError(
+                f"RecordVector wraps a vector environment, not {type(env).__name__}. Use Record."
+            )
         super().__init__(env)
         _check_spaces(env.single_observation_space, env.single_action_space)
         self.buffer = buffer
@@ -123,7 +125,7 @@ class RecordVector(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         mask = (options or {}).get("reset_mask")  # Read first: the environment takes it out.
         obs, info = self.env.reset(seed=seed, options=options)
-        mask = np.ones(self.num_envs, bool) if mask is None else _array(mask).astype(bool)
+        mask = np.ones(self.num_envs, bool) if mask is None else as_array(mask).astype(bool)
         self._recording.obs = _copy(obs, self.single_observation_space, (self.num_envs,))
         inner = self.env.unwrapped
         if isinstance(inner, AsyncVectorEnv) and not inner.shared_memory:
@@ -141,9 +143,9 @@ class RecordVector(VectorWrapper):
         step["action"] = _copy(actions, self.single_action_space, leading)
         next_obs, reward, terminated, truncated, info = result = self.env.step(actions)
         step["next_obs"] = recording.obs = _copy(next_obs, self.single_observation_space, leading)
-        step["reward"] = _array(reward)
-        step["terminated"] = _array(terminated).astype(bool)
-        step["truncated"] = _array(truncated).astype(bool)
+        step["reward"] = as_array(reward)
+        step["terminated"] = as_array(terminated).astype(bool)
+        step["truncated"] = as_array(truncated).astype(bool)
         ended, filler = step["terminated"] | step["truncated"], self._filler
         if self._perhaps_filler.any():
             idle = ~ended & ~step["reward"].reshape(self.num_envs, -1).any(axis=1)
@@ -198,10 +200,6 @@ def _check_spaces(*given: spaces.Space[Any]) -> None:
             )
 
 
-def _array(value: Any) -> Any:
-    return value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
-
-
 def _copy(value: Any, space: Any, leading: tuple[int, ...] = ()) -> Any:
     """A copy that the environment cannot reuse, in the space's shape and dtype where it fits them.
 
@@ -211,7 +209,7 @@ def _copy(value: Any, space: Any, leading: tuple[int, ...] = ()) -> Any:
         return {key: _copy(value[key], part, leading) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_copy(*pair, leading) for pair in zip(value, space.spaces, strict=True))
-    given, shape = _array(value), leading + space.shape
+    given, shape = as_array(value), leading + space.shape
     if given.shape != shape and given.squeeze().shape == tuple(n for n in shape if n != 1):
         given = given.reshape(shape)
     cast = given.astype(space.dtype, order="C")

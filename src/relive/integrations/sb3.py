@@ -1,7 +1,6 @@
 """Stable-Baselines3: a replay buffer for its off-policy algorithms, and a prioritized DQN."""
 
 from collections.abc import Callable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from relive import steps
 from relive._extras import require
 from relive.errors import ArgumentError, FieldError, IdError
+from relive.integrations._arguments import fraction, whole
 
 require("stable_baselines3", "sb3")
 
@@ -47,15 +47,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
         fields: Mapping[str, Any] | None = None,
         sampler: steps.Uniform | steps.Prioritized | None = None,
     ) -> None:
-        if not isinstance(n_steps, int | np.integer) or n_steps < 1:
-            raise ArgumentError(f"n_steps must be a whole number of at least 1, not {n_steps!r}.")
-        _check_fraction("gamma", gamma)
+        self.n_steps, self.gamma = whole("n_steps", n_steps), fraction("gamma", gamma)
         rows = max(buffer_size // n_envs, 1)
         # The parent's own constructor would allocate its arrays.
         buffers.BaseBuffer.__init__(self, rows, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps, self.gamma = n_steps, gamma
         # Follows the algorithm's seed, without moving the state that exploration draws from.
         random = np.random.RandomState()
         random.set_state(np.random.get_state())
@@ -250,9 +247,8 @@ class PrioritizedDQN(DQN):
         eps: float = 1e-6,
         **kwargs: Any,
     ) -> None:
-        _check_fraction("beta", beta)
-        _check_fraction("final_beta", final_beta)
-        self.alpha, self.beta, self.final_beta, self.eps = alpha, beta, final_beta, eps
+        self.alpha, self.eps = alpha, eps
+        self.beta, self.final_beta = fraction("beta", beta), fraction("final_beta", final_beta)
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
@@ -328,8 +324,3 @@ class PrioritizedDQN(DQN):
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
         self.policy.optimizer.step()
         return float(loss.item())
-
-
-def _check_fraction(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}.")

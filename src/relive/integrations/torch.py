@@ -5,11 +5,11 @@ import queue
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 from typing import Any, Self
 
 from relive._extras import require
 from relive.errors import ArgumentError
+from relive.integrations._arguments import whole
 from relive.steps import Batch
 
 require("torch", "torch")
@@ -34,28 +34,27 @@ class ReplayDataset(IterableDataset):
     ) -> None:
         if not hasattr(buffer, "sample"):
             raise ArgumentError(f"buffer must be a ReplayBuffer, not {type(buffer).__name__}.")
-        _check_count("batch_size", batch_size, 1)
-        if batches is not None:
-            _check_count("batches", batches, 0)
-        self.buffer, self.batch_size, self.batches = buffer, batch_size, batches
-        self.options = options
+        self._buffer, self._options = buffer, options
+        self._batch_size = whole("batch_size", batch_size)
+        self._batches = None if batches is None else whole("batches", batches, 0)
 
     def __iter__(self) -> Iterator[Batch]:
         worker, first, stride = get_worker_info(), 0, 1
         if worker is not None:
             first, stride = worker.id, worker.num_workers
-            if hasattr(self.buffer, "reseed"):
+            if hasattr(self._buffer, "reseed"):
                 # A spawned worker has an exact copy of the buffer, random state and all.
-                self.buffer.reseed(int(torch.randint(2**62, ())) + worker.id)
-        draw = self.buffer.sample_sequences if "length" in self.options else self.buffer.sample
-        device = getattr(self.buffer, "device", None) or "cpu"
-        for _ in itertools.count() if self.batches is None else range(first, self.batches, stride):
-            yield draw(self.batch_size, **self.options).to(device)
+                self._buffer.reseed(int(torch.randint(2**62, ())) + worker.id)
+        buffer, batches = self._buffer, self._batches
+        draw = buffer.sample_sequences if "length" in self._options else buffer.sample
+        device = getattr(buffer, "device", None) or "cpu"
+        for _ in itertools.count() if batches is None else range(first, batches, stride):
+            yield draw(self._batch_size, **self._options).to(device)
 
     def __len__(self) -> int:
-        if self.batches is None:
+        if self._batches is None:
             raise TypeError("This dataset is endless. Pass batches= to give it a length.")
-        return self.batches
+        return self._batches
 
 
 class Prefetcher(Iterator[Batch]):
@@ -75,7 +74,7 @@ class Prefetcher(Iterator[Batch]):
         device: Any = None,
         **options: Any,
     ) -> None:
-        _check_count("depth", depth, 1)
+        depth = whole("depth", depth)
         if batch_size is not None:
             source = ReplayDataset(source, batch_size, **options)
         elif options or not isinstance(source, Iterable):
@@ -137,8 +136,3 @@ class _Worker(threading.Thread):
         self.ready.put(None)
         if self is not threading.current_thread():
             self.join(_SECONDS_TO_STOP)
-
-
-def _check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -19,8 +19,8 @@ import torch
 from accelerate.utils import broadcast_object_list, gather_object
 from trl import GRPOTrainer
 
-from relive.integrations import _rollouts
-from relive.integrations._rollouts import Step
+from relive.integrations import _trl_rollouts as rollouts
+from relive.integrations._trl_rollouts import Step
 
 __all__ = ["ReplayGRPOTrainer"]
 
@@ -86,7 +86,7 @@ class _Pool:
                 raise ValueError("it comes from a newer relive")
             groups = state["groups"].items()
             self.groups = {name: (int(version), int(uses)) for name, (version, uses) in groups}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise FormatError(
                 f"{path} cannot be read ({error}). Delete it to resume with nothing to replay."
             ) from error
@@ -112,7 +112,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
         **kwargs: Any,
     ) -> None:
         self._pool = _Pool(max_age, max_uses, half_life)
-        self.replay = replay
+        self._replay = replay
         super().__init__(*args, **kwargs)
         self._check_settings()
         if not isinstance(store, EpisodeStore) and self.accelerator.is_main_process:
@@ -125,7 +125,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
     def _check_settings(self) -> None:
         if {"image", "images"} & set(getattr(self.train_dataset, "column_names", None) or ()):
             raise _unsupported("images")
-        if not self.replay:
+        if not self._replay:
             return
         if self.args.sync_ref_model:
             raise ArgumentError(
@@ -154,11 +154,11 @@ class ReplayGRPOTrainer(GRPOTrainer):
         batch = super()._generate_and_score_completions(inputs)
         if not self.model.training:
             return batch
-        if unknown := sorted(batch.keys() - _rollouts.KNOWN_KEYS):
+        if unknown := sorted(batch.keys() - rollouts.KNOWN_KEYS):
             raise _unsupported(", ".join(unknown))
         prompts, completions, lengths, rewards = self._scored
         whole = {**batch, "old_per_token_logps": self._logprobs(batch)}
-        steps = _rollouts.steps_of(whole, lengths)
+        steps = rollouts.steps_of(whole, lengths)
 
         # A group may span processes, so the main one decides for all.
         rows = gather_object(list(zip(prompts, completions, steps, strict=True)))
@@ -169,7 +169,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
         first = self.accelerator.process_index * len(steps)
         steps = [replayed.get(row, step) for row, step in enumerate(steps, first)]
         pad_id, multiple = self._tokenizer.pad_token_id, self.pad_to_multiple_of or 1
-        batch = _rollouts.batch_of(steps, whole, pad_id, multiple)
+        batch = rollouts.batch_of(steps, whole, pad_id, multiple)
         batch["num_items_in_batch"] = self.accelerator.gather(batch["tool_mask"].sum()).sum()
         return batch
 
@@ -201,11 +201,11 @@ class ReplayGRPOTrainer(GRPOTrainer):
         names = [uuid.uuid4().hex for _ in range(len(rows) // size)]
         self.store.add_many(
             {
-                "task": _rollouts.task_of(prompt),
+                "task": rollouts.task_of(prompt),
                 "group": names[row // size],
                 "reward": _finite(total),
                 "version": now,
-                "steps": [_rollouts.text_of(prompt, completion) | step],
+                "steps": [rollouts.text_of(prompt, completion) | step],
                 "generation": row % size,
                 "rewards": self._by_function(parts),
             }
@@ -213,7 +213,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
                 zip(rows, totals.tolist(), rewards.tolist(), strict=True)
             )
         )
-        if not self.replay:
+        if not self._replay:
             return {}
         # Normalized one by one, rewards can teach something even where their sums are equal.
         apart = self.args.multi_objective_aggregation == "normalize_then_sum"
@@ -255,7 +255,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         path = Path(checkpoint or "", _STATE_FILE)
-        if checkpoint and self.replay and self.accelerator.is_main_process and path.exists():
+        if checkpoint and self._replay and self.accelerator.is_main_process and path.exists():
             self._pool.load(path)
             if self._pool.groups and not self.store.count(F.group.isin(list(self._pool.groups))):
                 warnings.warn(

@@ -45,6 +45,46 @@ def test_mixed_writes_read_back_as_from_one_buffer(uniform, seed):
     assert_same_steps(batch, uniform.get(batch.ids, n_step=3, gamma=0.5))
 
 
+def test_large_writes_keep_their_order_values_and_priorities(sharded):
+    sampler, fields = relive.Prioritized(), {"obs.image": relive.Field(stack_axis=1)}
+    plain = relive.ReplayBuffer(400, sampler=sampler, fields=fields)
+    buffer = sharded.ShardedBuffer(400, sampler=sampler, fields=fields, write_batch=7, timeout=200)
+    images = np.random.default_rng(0).random((41, 32, 16))  # Eight steps make a large write.
+
+    def large(start, stop):
+        obs = {"image": images[start : stop + 1].copy(), "pair": (np.arange(start, stop + 1),)}
+        now, later = (dict(relive.Batch(obs)[rows]) for rows in (slice(-1), slice(1, None)))
+        return {"obs": now, "next_obs": later, "reward": np.arange(start, stop, dtype=np.float32)}
+
+    for each in (plain, buffer):
+        each.add(relive.Batch(large(0, 1))[0], priority=2)
+        each.extend(values := large(1, 11), priority=-np.arange(10))
+        values["obs"]["image"][:] = 0  # The buffer has its own copy.
+        each.extend(**large(11, 21))
+        each.add(relive.Batch(large(21, 22))[0])
+        each.extend(
+            relive.Batch.concat(map(relive.Batch, [large(22, 26), large(27, 33)])), stream=1
+        )
+        for error, change in [
+            (relive.ArgumentError, {"priority": np.nan}),
+            (relive.ArgumentError, {"priority": [1, 2]}),
+            (relive.ArgumentError, {"stream": -1}),
+            (relive.FieldError, {"reward": np.zeros(9, np.float32)}),
+            (relive.FieldError, {"reward": np.zeros((8, 2), np.float32)}),
+            (relive.FieldError, {"other": np.zeros(8)}),
+        ]:
+            with pytest.raises(error):
+                each.extend(**(large(32, 40) | change))
+    buffer.flush()
+    for n_step in (1, None):
+        assert_same_steps(
+            buffer.get(buffer.ids, n_step=n_step), plain.get(plain.ids, n_step=n_step)
+        )
+    assert buffer.priorities(buffer.ids).tolist() == plain.priorities(plain.ids).tolist()
+    assert buffer.sampler is sampler
+    buffer.close()
+
+
 def test_each_shard_evicts_on_its_own_in_the_order_of_writing(uniform):
     uniform.extend(steps(9000, 3), stream=1)
     for t in range(100):
@@ -204,6 +244,8 @@ def test_a_bad_write_raises_and_loses_nothing(prioritized):
         (relive.ArgumentError, lambda: prioritized.sample_sequences(1, 0)),
         (relive.FieldError, lambda: prioritized.sample(1, fields=["osb"])),
         (relive.IdError, lambda: prioritized.get([-2])),
+        (relive.ArgumentError, lambda: prioritized.update(ids, [1])),
+        (relive.ArgumentError, lambda: prioritized.update(ids, {"reward": [1]}, reward=[2])),
     ]:
         with pytest.raises(error):
             call()
@@ -271,7 +313,7 @@ def test_a_forked_worker_is_refused(sharded, uniform):
 
 
 def test_shards_that_fit_on_no_node_are_not_awaited_for_ever(sharded, monkeypatch):
-    monkeypatch.setattr(sharded._launch, "_LEAST_SECONDS_TO_PLACE", 0)
+    monkeypatch.setattr(sharded._handle.launch, "_LEAST_SECONDS_TO_PLACE", 0)
     with pytest.raises(sharded.ShardError, match="not started shard 0 within 1 s"):
         sharded.ShardedBuffer(10, timeout=1, actor_options={"num_cpus": 99})
 

@@ -1,10 +1,13 @@
-"""One replay buffer across a Ray cluster. docs/ray.md is the manual."""
+"""One replay buffer across a Ray cluster. docs/ray.md is the manual.
+
+`_handle` runs beside the user's code, and `_shard` in the actors. They share the other modules.
+"""
 
 from relive._extras import require
 
 require("ray", "ray")
 
 from relive.integrations.ray._buffer import ShardedBuffer
-from relive.integrations.ray._links import ShardError, ShardWarning
+from relive.integrations.ray._handle.links import ShardError, ShardWarning
 
 __all__ = ["ShardError", "ShardWarning", "ShardedBuffer"]

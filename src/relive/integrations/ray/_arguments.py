@@ -1,34 +1,17 @@
 """Checks on the arguments that no `ReplayBuffer` checks for the handle."""
 
-import math
 import os
 from collections.abc import Iterable
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from relive.errors import ArgumentError, IdError
+from relive.integrations._arguments import Array, as_array, seconds, whole
 
-Array = NDArray[Any]
-
-
-def count(name: str, value: Any, least: int = 1, most: int = 2**31) -> int:
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (number and least <= value <= most and value == int(value)):
-        raise ArgumentError(
-            f"{name} must be a whole number from {least} to {most:,}, not {value!r}."
-        )
-    return int(value)
-
-
-def seconds(name: str, value: Any) -> float:
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (number and value > 0 and value < math.inf):
-        raise ArgumentError(f"{name} must be a finite number of seconds above 0, not {value!r}.")
-    return float(value)
+MANIFEST = "relive-shards.json"
+_MAX_SHARDS = 4096
 
 
 def folder_path(given: Any) -> Path:
@@ -47,15 +30,6 @@ def field_names(fields: Any) -> tuple[str, ...] | None:
     return names
 
 
-def as_array(value: Any) -> Array:
-    """An array of the values, which may be tensors on any device."""
-    if hasattr(value, "detach"):
-        value = (value.double() if value.is_floating_point() else value).numpy(force=True)
-    elif isinstance(value, list | tuple):
-        value = [as_array(item) if hasattr(item, "detach") else item for item in value]
-    return np.asarray(value)
-
-
 def id_array(ids: Any) -> Array:
     """A private int64 copy of `ids`."""
     try:
@@ -68,3 +42,43 @@ def id_array(ids: Any) -> Array:
     if unknown.any():
         raise IdError(f"This buffer never gave out the id {array[unknown][0]}.")
     return array.astype(np.int64)
+
+
+def checked_limits(capacity: Any, shards: Any, max_episodes: Any) -> dict[str, Any]:
+    shards = whole("shards", shards, most=_MAX_SHARDS)
+    limits = {"shards": shards, "capacity": capacity, "max_episodes": max_episodes}
+    for name in ("capacity", "max_episodes"):
+        if limits[name] is not None:
+            limits[name] = whole(name, limits[name], most=2**48)
+            if limits[name] < shards:
+                raise ArgumentError(
+                    f"{name} is split evenly, so it must be at least the number of shards "
+                    f"({shards}), not {limits[name]}."
+                )
+    return limits
+
+
+def checked_options(
+    snapshots: Any,
+    snapshot_every: Any,
+    write_batch: Any,
+    write_delay: Any,
+    prefetch: Any,
+    timeout: Any,
+    loaded_from: Path | None = None,
+) -> dict[str, Any]:
+    folder = None if snapshots is None else folder_path(snapshots)
+    resumes = folder and loaded_from and folder.resolve() == loaded_from.resolve()
+    if folder and (folder / MANIFEST).exists() and not resumes:
+        raise ArgumentError(
+            f"{folder} holds a saved buffer, which the snapshots would overwrite. Go on from "
+            "it with ShardedBuffer.load(folder, snapshots=folder), or choose another folder."
+        )
+    return {
+        "snapshots": None if folder is None else str(folder),
+        "snapshot_every": seconds("snapshot_every", snapshot_every),
+        "write_batch": whole("write_batch", write_batch, most=2**31),
+        "write_delay": seconds("write_delay", write_delay),
+        "prefetch": whole("prefetch", prefetch, 0, 2**31),
+        "timeout": seconds("timeout", timeout),
+    }

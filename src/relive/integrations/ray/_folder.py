@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from relive.errors import FormatError, StorageError
-from relive.integrations.ray._options import MANIFEST, checked_limits
-from relive.integrations.ray._spec import Spec, new_token
+from relive.integrations.ray._arguments import MANIFEST, checked_limits
+from relive.integrations.ray._spec import Sampler, Spec, new_token
 from relive.steps import Field, Prioritized, Uniform
 
 _FORMAT, _VERSION = "relive-shards", 1
@@ -21,7 +21,7 @@ def shard_folder(folder: Path, lineage: str, index: int) -> Path:
     return folder / f"shard-{index}-{lineage}"
 
 
-def write(folder: Path, spec: Spec, sampler: Prioritized | Uniform) -> None:
+def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
     """Finish a save whose shards are written, and delete those of the buffer that it replaces."""
     for index in range(spec.shards):
         if not shard_folder(folder, spec.lineage, index).is_dir():

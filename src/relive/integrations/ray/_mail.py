@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from relive.integrations.ray._arguments import Array
+from relive.integrations._arguments import Array
+from relive.integrations.ray._blocks import Block
+from relive.steps import Batch
 
 
 class Steps(NamedTuple):
@@ -12,6 +14,23 @@ class Steps(NamedTuple):
     streams: Array
     priorities: Array | None
     default: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.streams)
+
+
+class Run(NamedTuple):
+    """Like `Steps`, for those of one `extend`."""
+
+    block: Block
+    stream: int
+    priorities: Array | None
+    default: bool
+
+    @property
+    def size(self) -> int:
+        return self.block.size
 
 
 class Priorities(NamedTuple):
@@ -23,7 +42,7 @@ class EndEpisode(NamedTuple):
     stream: int
 
 
-Item = Steps | Priorities | EndEpisode
+Item = Steps | Run | Priorities | EndEpisode
 
 
 class Mail(NamedTuple):
@@ -56,3 +75,14 @@ class Request(NamedTuple):
     length: int | None = None
     pad: bool = False
     cross_episodes: bool = False
+
+
+class Draws(NamedTuple):
+    """Draws in random order, whose `weights` are their masses, and the total they came from.
+
+    Where every priority has the mass 0, `weightless` is set and each step counts as 1.
+    """
+
+    batch: Batch
+    total: float
+    weightless: bool

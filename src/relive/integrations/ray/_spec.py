@@ -9,6 +9,13 @@ from ray.experimental import internal_kv
 
 from relive.steps import Prioritized, Uniform
 
+Sampler = Prioritized | Uniform
+
+
+def tuning_of(sampler: Sampler) -> tuple[float, float] | None:
+    """The part of a sampler that the shards need. `beta` is each handle's own."""
+    return (sampler.alpha, sampler.eps) if isinstance(sampler, Prioritized) else None
+
 
 def new_token() -> str:
     return secrets.token_hex(8)
@@ -21,7 +28,7 @@ class Spec:
     capacity: int | None
     shards: int
     max_episodes: int | None
-    sampler: Prioritized | Uniform
+    sampler: Sampler
     fields: Any
     seed: int | None
     write_batch: int

@@ -1,24 +1,13 @@
 """A shard's part of a draw."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.integrations.ray._mail import Request
+from relive.integrations.ray._mail import Draws, Request
 from relive.steps import Batch, Prioritized, ReplayBuffer
-
-
-class Draws(NamedTuple):
-    """Draws in random order, whose `weights` are their masses, and the total they came from.
-
-    Where every priority has the mass 0, `weightless` is set and each step counts as 1.
-    """
-
-    batch: Batch
-    total: float
-    weightless: bool
 
 
 def draw(buffer: ReplayBuffer, request: Request, count: int, replace: bool) -> Draws | None:

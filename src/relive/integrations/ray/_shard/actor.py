@@ -14,12 +14,13 @@ import numpy as np
 import ray
 
 from relive.errors import CutWarning, FormatError, IdError, ReliveError
-from relive.integrations.ray import _draws
-from relive.integrations.ray._arguments import Array
+from relive.integrations._arguments import Array
+from relive.integrations.ray._blocks import unpack
 from relive.integrations.ray._folder import shard_folder
 from relive.integrations.ray._ids import Numbering
-from relive.integrations.ray._mail import Item, Mail, Priorities, Reply, Request, Steps
-from relive.integrations.ray._spec import Board, Spec
+from relive.integrations.ray._mail import Draws, Item, Mail, Priorities, Reply, Request, Run, Steps
+from relive.integrations.ray._shard.draws import draw
+from relive.integrations.ray._spec import Board, Spec, tuning_of
 from relive.steps import Batch, Prioritized, ReplayBuffer, load
 
 _SENDERS_KEPT = 2**14
@@ -79,8 +80,8 @@ class Shard:
         # For each handle: the number of its next mail, and the salt of its stream numbers.
         self._senders: dict[str, list[int]] = saved.get("senders", {})
         self._unsaved = False
-        if isinstance(sampler := self._spec.sampler, Prioritized):
-            self.tune(*self._board.get("tuning", (sampler.alpha, sampler.eps)))
+        if tuning := tuning_of(self._spec.sampler):
+            self.tune(*self._board.get("tuning", tuning))
         if self._buffer.fields:
             self._board.propose("template", (dict(self._buffer.get([])), self._buffer.fields))
 
@@ -116,7 +117,7 @@ class Shard:
                 self._apply_item(item, salt)
             except ReliveError as error:
                 first_error = first_error or error
-                if isinstance(item, Steps):
+                if isinstance(item, Steps | Run):
                     salt = self._senders[mail.sender][1] = secrets.randbits(63)
         self._largest = max(self._largest, mail.largest_priority)
         self._unsaved = True
@@ -125,6 +126,10 @@ class Shard:
     def _apply_item(self, item: Item, salt: int) -> None:
         if isinstance(item, Steps):
             self._write(item, salt)
+        elif isinstance(item, Run):
+            values, priorities = unpack(item.block), self._priorities_of(item)
+            self._buffer.extend(values, stream=item.stream ^ salt, priority=priorities)
+            self._head += item.size
         elif isinstance(item, Priorities):
             # Many calls are merged in one item, so a wrong id must not take the others with it.
             self._buffer.update_priorities(self._ids.own(item.ids, self._head), item.values)
@@ -132,11 +137,16 @@ class Shard:
         else:
             self._buffer.end_episode(item.stream ^ salt)
 
+    def _priorities_of(self, steps: Steps | Run) -> Array | None:
+        given = steps.priorities
+        if given is None:
+            return None
+        return np.where(steps.default, np.maximum(given, self._largest), given)
+
     def _write(self, steps: Steps, salt: int) -> None:
-        values, streams, priorities = Batch(steps.values), steps.streams ^ salt, steps.priorities
-        if priorities is not None:
-            priorities = np.where(steps.default, np.maximum(priorities, self._largest), priorities)
-        for rows, one_stream in _runs(steps.streams):
+        values, streams = Batch(steps.values), steps.streams ^ salt
+        priorities = self._priorities_of(steps)
+        for rows, one_stream in _runs(streams):
             priority = None if priorities is None else priorities[rows]
             if one_stream:
                 stream = int(streams[rows.start])
@@ -160,8 +170,8 @@ class Shard:
         if isinstance(sampler, Prioritized) and (sampler.alpha, sampler.eps) != (alpha, eps):
             sampler.alpha, sampler.eps = alpha, eps
 
-    def draw(self, request: Request, count: int, replace: bool) -> _draws.Draws | None:
-        draws = _draws.draw(self._buffer, request, count, replace)
+    def draw(self, request: Request, count: int, replace: bool) -> Draws | None:
+        draws = draw(self._buffer, request, count, replace)
         if draws is not None:
             draws.batch.ids = self._ids.public(draws.batch.ids)
         return draws

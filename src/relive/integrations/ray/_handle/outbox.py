@@ -5,7 +5,6 @@ often Ray retries it.
 """
 
 import atexit
-import copy
 import threading
 from collections import deque
 from contextlib import suppress
@@ -15,13 +14,13 @@ import numpy as np
 import ray
 
 from relive.errors import ReliveError
-from relive.integrations.ray._arguments import Array, as_array
+from relive.integrations._arguments import Array
+from relive.integrations.ray._handle.links import Links, ShardError, is_ready
+from relive.integrations.ray._handle.stage import Checker, Given, Stage, agreed_fields
 from relive.integrations.ray._ids import shard_of
-from relive.integrations.ray._links import Links, ShardError, is_ready
 from relive.integrations.ray._mail import EndEpisode, Item, Mail, Priorities
 from relive.integrations.ray._spec import new_token
-from relive.integrations.ray._stage import Given, Stage, agreed_fields
-from relive.steps import Prioritized, ReplayBuffer
+from relive.steps import Prioritized
 
 _TIMER_NAME = "relive-outbox"
 
@@ -57,24 +56,22 @@ class Outbox:
         self._links, self._spec, self._sender = links, links.spec, new_token()
         self._queues = [_Queue() for _ in links.actors]
         self._stage: Stage | None = None
-        self._first_shard = 0
         self._updates: list[Priorities] = []
         self._updated = 0
         self._largest = 1.0
         self._error: ReliveError | None = None
         self._timer: threading.Timer | None = None
-        self._checker = ReplayBuffer(1, sampler=copy.copy(links.spec.sampler))
-        self._checker.add(unused=0)
+        self._checker = Checker(links.spec)
 
     def write(self, method: str, given: Given, keywords: dict[str, Any]) -> None:
         self._links.check_open()
         stage = self._stage or self._open_stage(method, given, keywords)
         if stage is None:
             return
-        if not stage.streams:
+        if not stage.size:
             self._make_room()
         getattr(stage, method)(given, keywords)
-        if len(stage.streams) >= stage.limit:
+        if stage.size >= stage.limit:
             self.post()
         if self._timer is None:
             self._start_timer()
@@ -85,27 +82,26 @@ class Outbox:
             return None
         # Writers take turns, so that those with one stream each spread evenly over the shards.
         [turn] = self._links.ask_any("next_writer", self._links.to_each(), one=True).values()
-        self._first_shard = turn % self._spec.shards
-        self._stage = Stage(self._spec, *agreed)
+        self._stage = Stage(self._spec, turn % self._spec.shards, *agreed)
         self._stage.largest = self._largest
         return self._stage
 
     def end_episode(self, stream: Any) -> None:
-        self._checker.end_episode(stream)
+        stream = self._checker.stream(stream)
         if self._stage is not None:
             self._make_room()
             self._seal()
-            shard = (int(stream) + self._first_shard) % self._spec.shards
-            self._queues[shard].put(EndEpisode(int(stream)), 1 / self._spec.write_batch)
+            queue = self._queues[self._stage.shard_of(stream)]
+            queue.put(EndEpisode(stream), 1 / self._spec.write_batch)
             self._start_timer()
 
     def update_priorities(self, ids: Array, priorities: Any) -> None:
         self._links.check_open()
-        self._checker.update_priorities(np.minimum(ids, 0), priorities)
+        values = self._checker.priorities(ids, priorities)
         if not isinstance(self._spec.sampler, Prioritized):
             return
-        values, real = np.abs(as_array(priorities), dtype=np.float64).reshape(-1), ids.ravel() >= 0
-        values = np.broadcast_to(values, real.shape)[real]
+        real = ids.ravel() >= 0
+        values = values[real]
         self._updates.append(Priorities(ids.ravel()[real], values))
         self._updated += len(values)
         self._raise_largest(values.max(initial=0.0))
@@ -122,9 +118,9 @@ class Outbox:
 
     def _seal(self) -> None:
         """Share out what has gathered among the shards' queues."""
-        if self._stage is not None and self._stage.streams:
-            for shard, steps in list(self._stage.take(self._first_shard)):
-                self._queues[shard].put(steps, len(steps.streams) / self._stage.limit)
+        if self._stage is not None and self._stage.size:
+            for shard, steps in self._stage.take():
+                self._queues[shard].put(steps, steps.size / self._stage.limit)
             self._raise_largest(self._stage.largest)
         if self._updates:
             ids, values = map(np.concatenate, zip(*self._updates, strict=True))

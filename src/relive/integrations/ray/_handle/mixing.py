@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.integrations.ray._arguments import Array
-from relive.integrations.ray._draws import Draws
-from relive.integrations.ray._links import Calls, Links
-from relive.integrations.ray._mail import Request
-from relive.integrations.ray._outbox import Outbox
+from relive.integrations._arguments import Array
+from relive.integrations.ray._handle.links import Calls, Links
+from relive.integrations.ray._handle.outbox import Outbox
+from relive.integrations.ray._mail import Draws, Request
 from relive.steps import Batch
 
 MAX_AGE = 1.0

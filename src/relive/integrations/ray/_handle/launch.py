@@ -7,8 +7,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from relive.errors import ArgumentError, IdError
-from relive.integrations.ray._links import Links, ShardError
-from relive.integrations.ray._shard import Shard
+from relive.integrations.ray._handle.links import Links, ShardError
+from relive.integrations.ray._shard.actor import Shard
 from relive.integrations.ray._spec import Board, Spec
 
 _RESERVED = {"name", "max_concurrency", "max_task_retries", "get_if_exists"}

@@ -1,0 +1,51 @@
+"""The parts of `ShardedBuffer` that need no cluster."""
+
+import json
+
+import numpy as np
+import pytest
+
+import relive
+
+pytest.importorskip("ray")
+
+from relive.integrations.ray import _blocks, _folder
+
+
+def packed(values):
+    buffer = relive.ReplayBuffer(1)
+    buffer.extend(values)
+    template = dict(buffer.get([]))
+    block = _blocks.pack(values, template, 0, _blocks.ready_steps(values, template))
+    assert relive.Batch(_blocks.unpack(block)) == values
+    return block
+
+
+def test_a_next_x_that_follows_on_travels_once():
+    obs = np.arange(24.0).reshape(3, 8).T
+    block = packed({"next_obs": obs[1:], "nothing": np.zeros((7, 0)), "obs": obs[:-1]})
+    assert block.data.nbytes == obs.nbytes
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_next_x_that_differs_by_one_bit_travels_whole(row):
+    next_obs = np.zeros(3)
+    next_obs[row] = -0.0
+    block = packed({"obs": np.zeros(3), "next_obs": next_obs})
+    assert _blocks.unpack(block)["next_obs"].tobytes() == next_obs.tobytes()
+
+
+def test_only_the_first_two_of_a_chain_of_names_are_joined():
+    x = np.arange(5)
+    assert packed({"x": x[:3], "next_x": x[1:4], "next_next_x": x[2:]}).chained == ["x"]
+
+
+def test_a_manifest_of_the_first_format_can_be_read(tmp_path):
+    field = {"shape": [4, 8], "dtype": "uint8", "stack_axis": 0, "compress": True}
+    limits = {"lineage": "0123456789abcdef", "shards": 2, "capacity": 100, "max_episodes": None}
+    manifest = {"format": "relive-shards", "version": 1, "prioritized": [0.5, 0.4, 0.1], **limits}
+    (tmp_path / "relive-shards.json").write_text(json.dumps(manifest | {"fields": {"obs": field}}))
+    assert _folder.read(tmp_path) == limits | {
+        "sampler": relive.Prioritized(0.5, 0.4, 0.1),
+        "fields": {"obs": relive.Field(**field)},
+    }
