@@ -1,5 +1,6 @@
 """The figures and links of a store's pages, read without a browser."""
 
+import html
 import json
 import re
 
@@ -20,6 +21,19 @@ def test_the_overview_gives_the_totals_and_the_informative_groups(url):
     assert "Episodes 120 3 policy versions Success 50.0%" in text
     assert "Informative groups 18 of 30" in text
     assert ["Staleness versions behind the newest", "1"] in get(url).rows("health")
+
+
+def test_the_totals_leave_out_the_episodes_that_lack_a_value(view):
+    store = relive.EpisodeStore()
+    for version, reward in [(0, 8), (0, None), (0, None), (1, 0), (1, 0), (None, 4), (2, None)]:
+        success = None if reward in (None, 4) else reward > 0
+        store.add(task="t", version=version, reward=reward, success=success, kept=True)
+    store.add(task="t", version=1, steps=[{}] * 8)
+    url = view(store)
+    means = "Success 33.3% of those judged Mean reward 3 per episode Mean length"
+    assert f"Episodes 8 3 policy versions {means} 1 " in get(url).text
+    assert f"Episodes 7 match the filter {means} 0 " in get(url, where="kept").text
+    assert [row[1] for row in get(url, by="version").rows("breakdown")] == ["3", "3", "1", "1"]
 
 
 def test_the_overview_breaks_down_by_any_tag_under_a_filter(url):
@@ -130,13 +144,18 @@ def test_every_kind_of_label_leads_to_its_own_episode(view):
     assert [len(get(url, link).rows("episodes")) for link in links] == [1] * len(ODD_LABELS)
 
 
-@pytest.mark.parametrize("name", ["plain", "two words", "class", "F", "__x", "ünï"])
+@pytest.mark.parametrize(
+    "name", ["plain", "two words", "class", "F", "__x", "ünï", "", "steps.x", "tags.x", "uses.x"]
+)
 def test_the_values_of_any_tag_link_to_their_episodes(view, name):
-    store = relive.EpisodeStore()
-    store.add_many({"task": "t", "tags": {name: value}} for value in (2, 2.5, "hard", False, None))
+    store, values = relive.EpisodeStore(), enumerate((2, 2.5, "hard", False, None))
+    store.add_many({"id": id, "task": "t", "tags": {name: value}} for id, value in values)
     url = view(store)
-    links = [link for link in get(url, by=name).links() if link.startswith("/episodes?where")]
-    assert [len(get(url, link).rows("episodes")) for link in links] == [1] * 5
+    choice = html.unescape(re.findall(r'<option value="([^"]*)"', get(url).body.decode())[-1])
+    for page, count in ((get(url, by=choice), 5), (get(url, "/episode", id=0), 1)):
+        links = [link for link in page.links() if link.startswith("/episodes?where")]
+        assert [len(get(url, link).rows("episodes")) for link in links] == [1] * count
+    assert get(url, "/episodes", sort=f"tags.{name}").status == 200
 
 
 def test_odd_values_break_no_page(view):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from relive.viewer._transcript import turns_of
+from relive.viewer._store.transcript import turns_of
 
 
 def calling(*calls):

@@ -12,6 +12,8 @@ from urllib.parse import urlencode
 
 from flask import abort, request
 
+from relive.episodes import Episode
+
 _WHOLE = re.compile(r"-?[0-9]{1,30}")
 _LARGEST = 2**62
 # The server refuses an address of 65,536 bytes, and a task can be a whole prompt.
@@ -61,6 +63,12 @@ def label(name: str) -> str | int:
         return text
 
 
+def tag_name(tag: str) -> str:
+    """What a filter calls this tag, whose own name might mean a field or a step's key."""
+    first = tag.partition(".")[0]
+    return f"tags.{tag}" if not first or hasattr(Episode, first) else tag
+
+
 def equals(name: str, value: Any) -> str:
     """The text of the filter that matches this value."""
     plain = all(
@@ -80,7 +88,7 @@ def episodes_link(where: str) -> str | None:
 
 def value_link(name: str, value: Any, where: str = "") -> str | None:
     """The address of the episodes with this value, or None where no filter can ask for them."""
-    if not name or (isinstance(value, float) and math.isnan(value)):
+    if isinstance(value, float) and math.isnan(value):
         return None
     return episodes_link(both(where, equals(name, value)))
 

@@ -11,8 +11,12 @@ from werkzeug.exceptions import HTTPException
 
 from relive.episodes import EpisodeStore
 from relive.errors import ReliveError
-from relive.viewer import _addresses, _buffer_pages, _store_pages, _text
+from relive.steps import ReplayBuffer
+from relive.viewer import _addresses, _charts, _text
+from relive.viewer._buffer import pages as buffer_pages
+from relive.viewer._buffer import survey
 from relive.viewer._source import Source
+from relive.viewer._store import pages as store_pages
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -29,7 +33,7 @@ _HEADERS = {
 def create_app(source: Source, host: str, *, public: bool) -> Flask:
     """The pages of `source`, for a server on `host`, which other machines reach if `public`."""
     app = Flask(__name__)
-    pages = _store_pages if isinstance(source.current(), EpisodeStore) else _buffer_pages
+    pages = store_pages if isinstance(source.current(), EpisodeStore) else buffer_pages
     app.register_blueprint(pages.blueprint)
     app.jinja_options = {
         "undefined": StrictUndefined,
@@ -66,7 +70,17 @@ def create_app(source: Source, host: str, *, public: bool) -> Flask:
     def explain(error: ReliveError) -> tuple[str, int]:
         return render_template("error.html", title="Cannot read the data", message=str(error)), 503
 
+    _warm_up(app, source)
     return app
+
+
+def _warm_up(app: Flask, source: Source) -> None:
+    """Load templates, fonts and kernels now, so that the first page is as quick as the others."""
+    for name in app.jinja_env.list_templates():
+        app.jinja_env.get_template(name)
+    _charts.lines([0, 1], [[0, 1]])
+    if isinstance(container := source.current(), ReplayBuffer):
+        survey.warm_up(container)
 
 
 def is_own_host(header: str, host: str, *, public: bool) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from relive.steps import Field
-from relive.viewer._survey import Array
+from relive.viewer._buffer.survey import Array
 
 _LEAST_SIDE = 5
 _MOST_CHANNELS = 4

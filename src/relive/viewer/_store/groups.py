@@ -78,10 +78,11 @@ def summary(store: EpisodeStore, name: str, key: Any, where: str) -> Summary:
 
 def listed(store: EpisodeStore, where: str, informative: bool) -> tuple[list[Summary], Page]:
     """The page of groups that the address asks for."""
-    every = store.count_groups(where)
-    total = store.count_groups(where, informative=True) if informative else every
-    page = Page.requested(GROUPS_PER_PAGE, total)
-    if store.count(where) > _LARGE * every:
+    page = Page.requested(GROUPS_PER_PAGE, store.count_groups(where, informative=informative))
+    if not page.total:
+        return [], page
+    # The first test is free, and mostly spares the two passes of the second.
+    if len(store) > _LARGE * page.total and store.count(where) > _LARGE * store.count_groups(where):
         found = (summary(store, name, key, where) for name, key in _identities(store, where))
         wanted = (group for group in found if group.informative or not informative)
         return list(itertools.islice(wanted, page.start, page.stop)), page

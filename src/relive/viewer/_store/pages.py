@@ -10,8 +10,9 @@ from flask import Blueprint, Response, abort, g, render_template, request
 from relive.episodes import Episode, EpisodeStore
 from relive.errors import ArgumentError, FilterError
 from relive.formats.agents.plain import to_plain
-from relive.viewer import _charts, _groups, _transcript
-from relive.viewer._addresses import Page, episodes_link, label, value_link
+from relive.viewer import _charts
+from relive.viewer._addresses import Page, episodes_link, label, tag_name, value_link
+from relive.viewer._store import figures, groups, transcript
 
 TABS = {"/": "Overview", "/episodes": "Episodes", "/groups": "Groups"}
 ROWS_PER_PAGE = 50
@@ -37,11 +38,12 @@ def _where() -> str:
 
 @blueprint.context_processor
 def shared_names() -> dict[str, Any]:
-    return {"where": _where(), "value_link": value_link, "group_link": _group_link}
+    links = {"value_link": value_link, "group_link": _group_link}
+    return {"where": _where(), "tag_name": tag_name, **links}
 
 
 def _group_link(name: str, key: Any, where: str = "") -> str:
-    return _groups.address(_store(), name, key, where)
+    return groups.address(_store(), name, key, where)
 
 
 @blueprint.before_request
@@ -62,27 +64,26 @@ def explain_mistake(error: Exception) -> tuple[str, int]:
 
 
 def _render(template: str, **values: Any) -> str:
-    return render_template(template, tags=_store().tag_names(), **values)
+    return render_template(template, tags=list(map(tag_name, _store().tag_names())), **values)
 
 
 @blueprint.get("/")
 def overview() -> str:
     store, where, by = _store(), _where(), request.args.get("by") or "task"
     with ThreadPoolExecutor(1) as pool:
-        elsewhere = pool.submit(_groups_and_health, g.source.second_handle(), where)
-        totals, versions = store.stats(where=where), store.stats("version", where)
-        breakdown = _breakdown(store, by, where)
-    versions.pop(None, None)
-
-    def by_version(figure: str, **options: Any) -> _charts.Chart | None:
-        return _charts.lines(list(versions), [[s[figure] for s in versions.values()]], **options)
-
+        elsewhere = pool.submit(figures.groups_and_health, g.source.second_handle(), where)
+        versions = store.stats("version", where)
+        totals = figures.totals(store, where, versions)
+        breakdown = _breakdown(store, by, where, versions)
+        versions = {version: stats for version, stats in versions.items() if version is not None}
+        reward_chart = _by_version(versions, "mean_reward")
+        success_chart = _by_version(versions, "success_rate", shares=True)
     return _render(
         "store_overview.html",
         totals=totals,
         versions=list(versions),
-        reward_chart=by_version("mean_reward"),
-        success_chart=by_version("success_rate", shares=True),
+        reward_chart=reward_chart,
+        success_chart=success_chart,
         by=by,
         fields=_FIELDS,
         **breakdown,
@@ -90,31 +91,22 @@ def overview() -> str:
     )
 
 
-def _groups_and_health(store: EpisodeStore, where: str) -> dict[str, Any]:
-    return {
-        "groups": store.count_groups(where),
-        "informative": store.count_groups(where, informative=True),
-        "health": None if where else store.health(),
-    }
+def _by_version(versions: figures.Table, figure: str, shares: bool = False) -> _charts.Chart | None:
+    values = [stats[figure] for stats in versions.values()]
+    return _charts.lines(list(versions), [values], shares=shares)
 
 
-def _breakdown(store: EpisodeStore, by: str, where: str) -> dict[str, Any]:
+def _breakdown(store: EpisodeStore, by: str, where: str, versions: figures.Table) -> dict[str, Any]:
     sort = request.args.get("sort") or "value"
-    figure = sort.removeprefix("-")
-    if figure not in ("value", *_FIGURES):
+    if sort.removeprefix("-") not in ("value", *_FIGURES):
         abort(400, f"'sort' must be one of value, {', '.join(_FIGURES)}, not {sort!r:.60}.")
     try:
-        rows, problem = list(store.stats(by, where).items()), None
+        table, problem = versions if by == "version" else store.stats(by, where), None
     except ArgumentError as error:  # a tag that holds lists or dicts
-        rows, problem = [], str(error)
-    if figure != "value":
-        known = [row for row in rows if row[1][figure] is not None]
-        known.sort(key=lambda row: row[1][figure], reverse=sort != figure)
-        rows = known + [row for row in rows if row[1][figure] is None]
-    elif sort != figure:
-        rows.reverse()
-    page = Page.requested(VALUES_PER_PAGE, len(rows))
-    return {"rows": rows[page.rows], "page": page, "sort": sort, "problem": problem}
+        table, problem = {}, str(error)
+    page = Page.requested(VALUES_PER_PAGE, len(table))
+    rows = figures.in_order(table, sort)[page.rows]
+    return {"rows": rows, "page": page, "sort": sort, "problem": problem}
 
 
 @blueprint.get("/episodes")
@@ -144,15 +136,15 @@ def _episode(part: str = "id") -> Episode:
 @blueprint.get("/episode")
 def episode() -> str:
     episode = _episode()
-    turns = _transcript.turns_of(episode.steps)
+    turns = transcript.turns_of(episode.steps)
     page = Page.requested(TURNS_PER_PAGE, len(turns))
     short = {k: v for k, v in episode.tags.items() if _is_short(v)}
     return render_template(
         "store_episode.html",
         episode=episode,
-        group=_groups.identity(episode),
+        group=groups.identity(episode),
         short_tags=short,
-        long_tags=[_transcript.passage(k, v) for k, v in episode.tags.items() if k not in short],
+        long_tags=[transcript.passage(k, v) for k, v in episode.tags.items() if k not in short],
         turns=turns[page.rows],
         page=page,
     )
@@ -172,21 +164,21 @@ def episode_as_json() -> Response:
 
 
 @blueprint.get("/groups")
-def groups() -> str:
+def group_table() -> str:
     informative = bool(request.args.get("informative"))
-    found, page = _groups.listed(_store(), _where(), informative)
+    found, page = groups.listed(_store(), _where(), informative)
     return _render("store_groups.html", groups=found, page=page, informative=informative)
 
 
 @blueprint.get("/group")
 def group() -> str:
     store, name = _store(), "task" if "task" in request.args else "group"
-    name, key = _groups.identity(_episode("of")) if "of" in request.args else (name, label(name))
-    summary = _groups.summary(store, name, key, _where())
+    name, key = groups.identity(_episode("of")) if "of" in request.args else (name, label(name))
+    summary = groups.summary(store, name, key, _where())
     if not summary.size:
         abort(404, f"No finished episode is in the group {key!r:.80}.")
     page = Page.requested(ATTEMPTS_PER_PAGE, summary.size)
-    members = _groups.members(name, key, _where())
+    members = groups.members(name, key, _where())
     found = store.query(members, order_by="-reward", limit=page.size, offset=page.start)
     advantages = summary.advantages()
     return render_template(
@@ -194,7 +186,7 @@ def group() -> str:
         summary=summary,
         table=episodes_link(members),
         attempts=[
-            (episode, advantages.get(episode.reward, 0.0), _transcript.turns_of(episode.steps))
+            (episode, advantages.get(episode.reward, 0.0), transcript.turns_of(episode.steps))
             for episode in found
         ],
         widest=max(map(abs, advantages.values())) or 1.0,
