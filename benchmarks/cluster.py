@@ -1,32 +1,33 @@
-"""`ShardedBuffer` beside RLlib's replay buffers, on a local Ray cluster of two nodes.
-
-Each contender has two actors, which hold 100k steps in all (20k with --quick) and are full. One
-driver writes whole episodes, or draws batches of 256 and, if prioritized, updates their priorities.
-RLlib gets its episodes ready-made and 8 to a call, draws 4 batches to a call, and always has a call
-waiting at each actor. A turn lasts at least 2 s and ends when the actors have done all its work.
-The contenders take turns, and a figure is the median of 3 rounds (1 with --quick).
-
-The costs are CPU time, which other load on the machine changes little.
+"""cluster: `ShardedBuffer` beside RLlib's step and episode buffers, on a local Ray cluster of two
+nodes. Each contender has two actors, which hold 100k steps in all (20k with --quick) and are full.
+One driver writes whole episodes, or draws batches of 256 and, if prioritized, updates their
+priorities. RLlib gets its episodes ready-made and 8 to a call, draws 4 batches to a call, and
+always has a call waiting at each actor. A turn lasts at least 2 s and ends when the actors have
+done all its work. A figure is the median of 3 rounds (1 with --quick). CPU times are those of a
+prioritized buffer: in its shards, in the driver, and in Ray's own processes.
 """
 
-import argparse
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import psutil
-
 import relive
 from benchmarks import workload
 from benchmarks.cluster_peers import EpisodeStore, Peer, StepStore
 from benchmarks.harness import medians
-from benchmarks.report import RELIVE, Result, faster, setting, table
+from benchmarks.report import RELIVE, Result, faster
 from benchmarks.workload import ALPHA, BATCH, BETA, EPISODE
 from examples.apex_cluster import local_cluster
 
 SHARDS, EPISODES_PER_CALL, TURN = 2, 8, 2.0
 PEERS = {"RLlib, steps": StepStore, "RLlib, episodes": EpisodeStore}
+
+
+def run(quick: bool) -> Iterator[Result]:
+    with local_cluster(nodes=2):
+        for prioritized in (False, True):
+            yield from compare(prioritized, quick)
 
 
 class Sharded:
@@ -74,7 +75,7 @@ def steps_per_second(contender: Sharded | Peer, method: str) -> float:
     return take_turn(getattr(contender, method), contender.finish) / (time.perf_counter() - start)
 
 
-def compare(prioritized: bool, quick: bool, costs: list[str]) -> Iterator[Result]:
+def compare(prioritized: bool, quick: bool) -> Iterator[Result]:
     capacity, rounds = (20_000, 1) if quick else (100_000, 3)
     episodes = list(workload.episodes(EPISODES_PER_CALL * EPISODE))
     contenders: dict[str, Sharded | Peer] = {
@@ -94,40 +95,29 @@ def compare(prioritized: bool, quick: bool, costs: list[str]) -> Iterator[Result
     for name in PEERS:
         contenders[name].close()
     if prioritized:
-        costs += cpu_costs(ours, TURN * rounds / 2)
+        yield from cpu_costs(ours, TURN * rounds / 2)
     ours.close()
 
 
-def cpu_costs(ours: Sharded, seconds: float) -> Iterator[str]:
-    """A table of the CPU time that the shards and the handle spend on each kind of work."""
+def cpu_costs(ours: Sharded, seconds: float) -> Iterator[Result]:
+    import psutil
+
     shards = [psutil.Process(status["pid"]) for status in ours.buffer.status()]
+    driver = psutil.Process()
+    nodes = [child for child in driver.children() if child.name() in ("raylet", "gcs_server")]
+    places = {"shard": shards, "handle": [driver], "Ray's own": nodes}
 
-    def cpu() -> tuple[float, float]:
-        return sum(sum(shard.cpu_times()[:2]) for shard in shards), time.process_time()
+    def cpu() -> dict[str, float]:
+        return {name: sum(sum(p.cpu_times()[:2]) for p in some) for name, some in places.items()}
 
-    yield from ("| Prioritized, CPU time | Shard | Handle |", "| --- | --- | --- |")
     for work, call in {
-        "A step written with `extend`": ours.write,
-        "A step written with `add`": ours.add,
-        "A step sampled and updated": ours.sample,
-        "One call to a shard (`add`, `flush`)": ours.add_and_flush,
+        "a step written with extend": ours.write,
+        "a step written with add": ours.add,
+        "a step sampled and updated": ours.sample,
+        "one call to a shard (add, flush)": ours.add_and_flush,
     }.items():
         before = cpu()
         count = take_turn(call, ours.finish, seconds)
-        shard, handle = ((b - a) / count * 1e6 for a, b in zip(before, cpu(), strict=True))
-        yield f"| {work} | {shard:,.2f} µs | {handle:,.2f} µs |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="less data and fewer rounds")
-    parser.add_argument("--only", choices=["uniform", "prioritized"])
-    options, results, costs = parser.parse_args(), [], []
-    with local_cluster(nodes=2):
-        for kind in [options.only] if options.only else ["uniform", "prioritized"]:
-            results += compare(kind == "prioritized", options.quick, costs)
-    print(f"\n{setting(['relive', 'ray', 'numpy'])}\n\n{table(results)}\n", *costs, sep="\n")
-
-
-if __name__ == "__main__":
-    main()
+        for place, after in cpu().items():
+            cost = (after - before[place]) / count * 1e6
+            yield Result(f"CPU time of {work}: {place}", "µs", {RELIVE: cost})

@@ -1,16 +1,17 @@
-"""Time the viewer's pages on 200,000 episodes and on 1M steps, and what following costs a writer.
-
-A figure is the median time from a request over loopback to the last byte of the page, with its
-charts. The viewer caches nothing, so every round does the whole work.
+"""viewer: 200,000 episodes of 8 steps and 1,000 tasks in SQLite, and two mapped buffers of 1M steps
+(a fiftieth with --quick). A page is timed from a request over loopback to its last byte, with its
+charts and without the browser's drawing. The viewer caches no answer. A figure is the median of 5
+rounds; that of a start, with its imports, and of the first overview after it, of 3 new processes.
+A writer's wait is the time that its calls, in another process, take beyond their median.
 """
 
-import argparse
 import itertools
 import multiprocessing
+import shutil
 import statistics
 import sys
-import tempfile
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
@@ -20,167 +21,162 @@ import numpy as np
 
 import relive
 from benchmarks import atari
-from benchmarks.harness import interleave, seconds
-from benchmarks.report import setting
+from benchmarks.harness import data_folder, in_fresh_process, interleave, medians, seconds
+from benchmarks.report import RELIVE, Result, at_most, count
 from benchmarks.store import workload
-from relive.viewer import Viewer
+from benchmarks.workload import episodes
 
-TARGET_SECONDS = 1.0
 EPISODE_STEPS = 200
+ON_STEPS = "steps.error_type == 'timeout'"
+Pages = dict[str, str]
 
 
-def build_store(path, steps):
+def run(quick: bool) -> Iterator[Result]:
+    steps, rounds = (20_000, 3) if quick else (1_000_000, 5)
+    with data_folder("viewer") as folder:
+        store, vectors, pixels = (
+            built(folder, build, steps) for build in (build_store, build_vectors, build_pixels)
+        )
+        yield from time_pages(f"{count(steps // 5)} episodes", store, store_pages(store), rounds)
+        pages = buffer_pages(steps // 2)
+        yield from time_pages(f"{count(steps)} steps", vectors, pages, rounds)
+        pages["one frame"] = address("frame.png", field="obs", id=steps // 2)
+        yield from time_pages(f"{count(steps)} steps of Breakout", pixels, pages, rounds)
+        yield from writer_waits(vectors, rounds)
+
+
+def build_store(path: Path, steps: int) -> None:
     with relive.EpisodeStore(path) as store:
-        episodes = itertools.islice(workload.episodes(), steps // 5)
-        while some := list(itertools.islice(episodes, 5000)):
+        stream = itertools.islice(workload.episodes(), steps // 5)
+        while some := list(itertools.islice(stream, 5000)):
             store.add_many(some)
 
 
-def vector_episode(rng):
-    obs = rng.standard_normal((EPISODE_STEPS + 1, 17), np.float32).cumsum(0)
-    return {
-        "obs": obs[:-1],
-        "next_obs": obs[1:],
-        "action": rng.random((EPISODE_STEPS, 6), np.float32),
-        "reward": rng.random(EPISODE_STEPS),
-        "terminated": np.zeros(EPISODE_STEPS, bool),
-        "truncated": np.arange(EPISODE_STEPS) == EPISODE_STEPS - 1,
-    }
-
-
-def build_vectors(path, steps):
+def build_vectors(path: Path, steps: int) -> None:
     buffer = relive.ReplayBuffer(steps, sampler=relive.Prioritized(), path=path)
-    rng = np.random.default_rng(0)
-    for _ in range(steps // EPISODE_STEPS):
-        buffer.extend(vector_episode(rng), priority=rng.lognormal(size=EPISODE_STEPS))
+    random = np.random.default_rng(0)
+    for episode in episodes(steps, length=EPISODE_STEPS):
+        buffer.extend(episode, priority=random.lognormal(size=EPISODE_STEPS))
 
 
-def build_pixels(path, steps):
+def build_pixels(path: Path, steps: int) -> None:
     fields = {"obs": relive.Field(stack_axis=0, compress=True)}
     buffer = relive.ReplayBuffer(steps, fields=fields, path=path)
     for episode in atari.replay(atari.recording("breakout", 2000), steps):
         buffer.extend(episode)
 
 
-def built(folder, build, steps):
+def built(folder: Path, build: Callable[[Path, int], None], steps: int) -> Path:
     """The path of that data, which is built unless an earlier run finished it."""
-    path = folder / f"{build.__name__.removeprefix('build_')}-{steps}" / "data"
-    if not (path.parent / "complete").exists():
-        print(f"Building {path.parent} ...", file=sys.stderr, flush=True)
-        path.parent.mkdir(parents=True)
-        build(path, steps)
-        (path.parent / "complete").touch()
-    return path
+    home = folder / f"{build.__name__.removeprefix('build_')}-{steps}"
+    if not (home / "complete").exists():
+        print(f"Building {home} ...", file=sys.stderr, flush=True)
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir()
+        build(home / "data", steps)
+        (home / "complete").touch()
+    return home / "data"
 
 
-def store_pages(path):
+def store_pages(path: Path) -> Pages:
     with relive.EpisodeStore(path, read_only=True) as store:
         (newest,), middle = store.query(limit=1), len(store) // 100
     return {
         "overview": "",
         "overview by a tag": address("", by="topic"),
-        "overview with a filter": address("", where="level >= 2"),
-        "episodes": "episodes",
-        "episodes, filtered and sorted": address("episodes", where="level >= 2", sort="-reward"),
-        "episodes by task, middle page": address("episodes", sort="task", page=middle),
-        "episodes, filtered on steps": address("episodes", where="steps.error_type == 'timeout'"),
+        "overview, filtered on a tag": address("", where="level >= 2"),
+        "overview, filtered on steps": address("", where=ON_STEPS),
+        "table": "episodes",
+        "table, filtered and sorted": address("episodes", where="level >= 2", sort="-reward"),
+        "table by task, middle page": address("episodes", sort="task", page=middle),
+        "table, filtered on steps": address("episodes", where=ON_STEPS),
+        "table, filtered on a range in steps": address("episodes", where="steps.reward > 0.99"),
         "one episode": address("episode", id=f'"{newest.id}"'),
         "informative groups": address("groups", informative=1),
         "one group": address("group", group=newest.group),
     }
 
 
-def buffer_pages(path):
-    step = len(relive.ReplayBuffer.open(path)) // 2
-    pages = {
+def buffer_pages(step: int) -> Pages:
+    return {
         "overview": "",
         "episodes by return": address("episodes", sort="-return"),
         "one episode": address("episode", step=step),
     }
-    if "pixels" in path.parent.name:
-        pages["one frame"] = address("frame.png", field="obs", id=step)
-    return pages
 
 
-def address(page, /, **query):
+def address(page: str, /, **query: object) -> str:
     return f"{page}?{urlencode(query)}"
 
 
-def fetch(url):
-    with build_opener(ProxyHandler({})).open(url) as response:
-        return response.read()
+def start(path: Path):
+    from relive.viewer import Viewer  # Here, so that a start's time has its imports.
+
+    return Viewer(path)
 
 
-def timed_fetch(url):
-    processor = time.process_time()
-    return seconds(partial(fetch, url)), time.process_time() - processor
+def fetch_seconds(url: str) -> float:
+    opener = build_opener(ProxyHandler({}))
+
+    def fetch() -> None:
+        with opener.open(url) as response:
+            response.read()
+
+    return seconds(fetch)
 
 
-def page_seconds(path, pages, rounds):
-    """For each page: its first request's time, then the later ones' median time and CPU time."""
-    with Viewer(path) as viewer:
-        calls = {name: partial(timed_fetch, viewer.url + page) for name, page in pages.items()}
-        times = interleave(calls, rounds + 1)
-    return {name: (first[0], *np.median(rest, axis=0)) for name, (first, *rest) in times.items()}
+def start_and_first_overview(path: Path) -> tuple[float, float]:
+    begun = time.perf_counter()
+    with start(path) as viewer:
+        return time.perf_counter() - begun, fetch_seconds(viewer.url)
 
 
-def writer_waits(path, rounds):
-    """How long one overview keeps a writer in another process waiting: in all, and at most."""
+def time_pages(title: str, path: Path, pages: Pages, rounds: int) -> Iterator[Result]:
+    with start(path) as viewer:
+        calls = {name: partial(fetch_seconds, viewer.url + page) for name, page in pages.items()}
+        figures = medians(calls, rounds)
+    firsts = [in_fresh_process(start_and_first_overview, path) for _ in range(3)]
+    starting, first = np.median(firsts, axis=0)
+    yield Result(f"{title}: start", "s", {RELIVE: starting})
+    for name, figure in {"first overview": first, **figures}.items():
+        yield Result(f"{title}: {name}", "s", {RELIVE: figure}, at_most(1, "s"))
+
+
+def writer_waits(path: Path, rounds: int) -> Iterator[Result]:
+    """How long one overview keeps a writer waiting, beside as long a time without one."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=show_overviews, args=(path, theirs), daemon=True)
     process.start()
-    ours.recv()
-    buffer, stalls = relive.ReplayBuffer.open(path), {"alone": [], "viewed": []}
-    for _, condition in itertools.product(range(rounds), stalls):
-        ours.send(condition)
+    theirs.close()
+    buffer = relive.ReplayBuffer.open(path)
+
+    def waits(viewed: bool) -> tuple[float, float]:
+        ours.send(viewed)
         gaps = []
         while not ours.poll():
             # It takes the lock as `add` does, and leaves the data as it is for the next run.
             gaps += [seconds(lambda: buffer.update_priorities([-1], [1.0])) for _ in range(100)]
         ours.recv()
-        stalls[condition].append((sum(gaps) - len(gaps) * statistics.median(gaps), max(gaps)))
-    process.terminate()
-    return {condition: np.median(found, axis=0) for condition, found in stalls.items()}
+        return sum(gaps) - len(gaps) * statistics.median(gaps), max(gaps)
+
+    try:
+        ours.recv()
+        turns = {RELIVE: partial(waits, True), "no viewer": partial(waits, False)}
+        found = {name: np.median(each, axis=0) for name, each in interleave(turns, rounds).items()}
+    finally:
+        process.terminate()
+    for index, work in enumerate(("in all", "at the longest")):
+        figures = {name: 1e3 * pair[index] for name, pair in found.items()}
+        yield Result(f"A busy writer waits during an overview, {work}", "ms", figures)
 
 
-def show_overviews(path, pipe):
-    with Viewer(path) as viewer:
-        fetch(viewer.url)
-        took = seconds(partial(fetch, viewer.url))
+def show_overviews(path: Path, pipe) -> None:
+    with start(path) as viewer:
+        took = fetch_seconds(viewer.url)
         while True:
             pipe.send(None)
-            fetch(viewer.url) if pipe.recv() == "viewed" else time.sleep(took)
-
-
-def report(folder, steps, rounds):
-    kinds = {
-        f"{steps // 5:,} episodes of 8 steps, in SQLite": (build_store, store_pages),
-        f"{steps:,} mapped steps of 17 + 6 floats": (build_vectors, buffer_pages),
-        f"{steps:,} mapped steps of Breakout, compressed": (build_pixels, buffer_pages),
-    }
-    for title, (build, pages) in kinds.items():
-        path = built(folder, build, steps)
-        print(f"\n{title:<48}{'first':>7}{'median':>8}{'CPU':>7}  ms")
-        for name, (first, median, cpu) in page_seconds(path, pages(path), rounds).items():
-            verdict = "" if median < TARGET_SECONDS else f"  over {TARGET_SECONDS:g} s"
-            figures = f"{first * 1e3:7.0f}{median * 1e3:8.0f}{cpu * 1e3:7.0f}"
-            print(f"  {name:<46}{figures}{verdict}", flush=True)
-    print(f"\n{'A busy writer waits, during one overview':<48}{'in all':>7}{'longest':>8}  ms")
-    for name, (total, most) in writer_waits(built(folder, build_vectors, steps), rounds).items():
-        print(f"  {name:<46}{total * 1e3:7.0f}{most * 1e3:8.1f}")
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.viewer", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a fiftieth of the data")
-    parser.add_argument("--folder", type=Path, help="keep the data here, for the next run")
-    options = parser.parse_args()
-    print(setting(["relive", "flask", "matplotlib"]))
-    with tempfile.TemporaryDirectory() as scratch:
-        steps, rounds = (20_000, 3) if options.quick else (1_000_000, 5)
-        report(options.folder or Path(scratch), steps, rounds)
-
-
-if __name__ == "__main__":
-    main()
+            if pipe.recv():
+                fetch_seconds(viewer.url)
+            else:
+                time.sleep(took)
