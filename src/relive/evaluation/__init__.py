@@ -17,3 +17,5 @@ __all__ = [
     "sequential_doubly_robust",
     "weighted_importance_sampling",
 ]
+
+Estimate.__module__ = __name__  # So that a pickle names no private module.

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import NDArray
 
+from relive._arguments import generator, real, whole
 from relive.errors import ArgumentError
 
 Floats = NDArray[np.float64]
@@ -38,39 +38,26 @@ class Estimate:
         return self.value
 
 
-@dataclass(frozen=True)
 class Bootstrap:
     """The settings of an interval, checked before any work is done."""
 
-    confidence: float
-    resamples: int
-    seed: int | None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
+    def __init__(self, confidence: float, resamples: int, seed: int | None) -> None:
+        if not 0 < real("confidence", confidence) < 1:
             raise ArgumentError(
-                f"confidence must lie between 0 and 1, such as 0.95, not {self.confidence!r}."
+                f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}."
             )
-        if not (isinstance(self.resamples, Integral) and self.resamples >= 2):
-            raise ArgumentError(
-                f"resamples must be a whole number of at least 2, not {self.resamples!r}."
-            )
-        if not (self.seed is None or (isinstance(self.seed, Integral) and self.seed >= 0)):
-            raise ArgumentError(
-                f"seed must be a whole number of at least 0, or None, not {self.seed!r}."
-            )
+        self._tail = (1 - confidence) / 2
+        self._resamples, self._random = whole("resamples", resamples, 2), generator(seed)
 
     def run(self, statistic: Callable[[Ints], float], units: int) -> tuple[float, float]:
         """The interval of `statistic`, which takes indices of units and gives NaN if undefined."""
         if units < 2:
             return -math.inf, math.inf
-        random = np.random.default_rng(self.seed)
         values = np.array(
-            [statistic(random.integers(units, size=units)) for _ in range(self.resamples)]
+            [statistic(self._random.integers(units, size=units)) for _ in range(self._resamples)]
         )
         values = values[~np.isnan(values)]
         if len(values) < 2:
             return -math.inf, math.inf
-        tail = (1 - self.confidence) / 2
-        low, high = np.quantile(values, [tail, 1 - tail])
+        low, high = np.quantile(values, [self._tail, 1 - self._tail])
         return float(low), float(high)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relive._tensors import to_numpy
 from relive.errors import ArgumentError, FieldError, NotEnoughData
 from relive.evaluation._bootstrap import Floats, Ints
 
@@ -117,8 +118,8 @@ def _in_episode_order(buffer: ReplayBuffer, whole_episodes: bool) -> tuple[Ints,
     if not whole_episodes:
         return ids, starts
     lengths = np.diff(starts, append=len(ids))
-    begun = _to_numpy(buffer.get(ids[starts], fields=[]).first)
-    ended = _to_numpy(buffer.get(ids[starts + lengths - 1], fields=[]).last)
+    begun = to_numpy(buffer.get(ids[starts], fields=[]).first)
+    ended = to_numpy(buffer.get(ids[starts + lengths - 1], fields=[]).last)
     whole = begun & ended
     if not whole.any():
         raise NotEnoughData(
@@ -127,13 +128,6 @@ def _in_episode_order(buffer: ReplayBuffer, whole_episodes: bool) -> tuple[Ints,
             "inverse_propensity, direct_method or doubly_robust without gamma."
         )
     return ids[np.repeat(whole, lengths)], np.cumsum(lengths[whole]) - lengths[whole]
-
-
-def _to_numpy(value: Any) -> NDArray[Any]:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        return np.asarray(value.double() if value.is_floating_point() else value)
-    return np.asarray(value)
 
 
 class _Steps:
@@ -164,7 +158,7 @@ class _Steps:
         """The probabilities of the policy under evaluation."""
         given = policy(self.batch)
         numbers = self.probabilities(given, "The policy")
-        if numbers.ndim == 1 and _to_numpy(given).dtype.kind in "iu":
+        if numbers.ndim == 1 and to_numpy(given).dtype.kind in "iu":
             raise ArgumentError(
                 "The policy gave an integer for each step, which looks like an action. It must "
                 "give probabilities: numpy.eye(number_of_actions)[action] for a greedy policy."
@@ -228,7 +222,7 @@ class _Steps:
     def _numbers(self, value: Any, source: str) -> Floats:
         """`value` as finite float64 of shape (steps,) or (steps, columns), with columns > 1."""
         try:
-            numbers = _to_numpy(value).astype(np.float64)
+            numbers = to_numpy(value).astype(np.float64)
         except (TypeError, ValueError):
             raise ArgumentError(
                 f"{source} must give an array of numbers, not this {type(value).__name__}."

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from relive._arguments import real
 from relive.errors import ArgumentError, NotEnoughData
 from relive.evaluation._bootstrap import Bootstrap, Estimate, Floats, Ints
 from relive.evaluation._decisions import BatchFunction, Decisions, read_decisions, require_function
@@ -40,6 +41,7 @@ def inverse_propensity(
     function too. A weight above `max_weight` is lowered to it.
     """
     bootstrap = Bootstrap(confidence, resamples, seed)
+    gamma = None if gamma is None else real("gamma", gamma, 0, 1)
     return _corrected(buffer, policy, None, gamma, logged, max_weight, bootstrap)
 
 
@@ -111,7 +113,7 @@ def sequential_doubly_robust(
     """
     bootstrap = Bootstrap(confidence, resamples, seed)
     require_function(model, "model")
-    _check_gamma(gamma)
+    gamma = real("gamma", gamma, 0, 1)
     return _corrected(buffer, policy, model, gamma, logged, max_weight, bootstrap)
 
 
@@ -131,9 +133,9 @@ def weighted_importance_sampling(
     that the policy would never take.
     """
     bootstrap = Bootstrap(confidence, resamples, seed)
-    _check_gamma(gamma)
+    gamma = real("gamma", gamma, 0, 1)
     log = read_decisions(buffer, policy, logged=logged, whole_episodes=True)
-    returns = log.sum_by_episode(float(gamma) ** log.time * log.reward)
+    returns = log.sum_by_episode(gamma**log.time * log.reward)
     log_weights = log.sum_by_episode(log.log_ratio)
     if np.isneginf(log_weights).all():
         raise NotEnoughData(
@@ -164,8 +166,6 @@ def _corrected(
 ) -> Estimate:
     """The doubly robust estimate, per step or with `gamma` per episode. No model counts as 0."""
     episodic = gamma is not None
-    if episodic:
-        _check_gamma(gamma)
     if not (isinstance(max_weight, Real) and 0 < max_weight <= 1e100):
         raise ArgumentError(f"max_weight must be above 0 and at most 1e100, not {max_weight!r}.")
     log = read_decisions(buffer, policy, model=model, logged=logged, whole_episodes=episodic)
@@ -179,7 +179,7 @@ def _corrected(
     else:
         weights_before = np.roll(weights, 1)
         weights_before[log.starts] = 1
-        terms = float(gamma) ** log.time * (weights_before * log.expected + correction)
+        terms = gamma**log.time * (weights_before * log.expected + correction)
         value, interval = _mean_per_episode(log.sum_by_episode(terms), bootstrap)
         log_weights = log_weights[log.starts + log.lengths - 1]
     return Estimate(value, interval, _effective_size(log_weights), len(log_weights), clipped)
@@ -213,8 +213,3 @@ def _relative(log_weights: Floats) -> Floats:
 def _effective_size(log_weights: Floats) -> float:
     weights = _relative(log_weights)
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
-def _check_gamma(gamma: object) -> None:
-    if not (isinstance(gamma, Real) and 0 <= float(gamma) <= 1):
-        raise ArgumentError(f"gamma must be a number from 0 to 1, not {gamma!r}.")

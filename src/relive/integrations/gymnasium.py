@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from relive._arguments import whole
 from relive._extras import require
+from relive._tensors import is_tensor, to_numpy
 from relive.errors import ArgumentError, FieldError
-from relive.integrations._arguments import as_array, whole
 
 require("gymnasium", "gymnasium")
 
@@ -125,7 +126,7 @@ class RecordVector(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         mask = (options or {}).get("reset_mask")  # Read first: the environment takes it out.
         obs, info = self.env.reset(seed=seed, options=options)
-        mask = np.ones(self.num_envs, bool) if mask is None else as_array(mask).astype(bool)
+        mask = np.ones(self.num_envs, bool) if mask is None else to_numpy(mask).astype(bool)
         self._recording.obs = _copy(obs, self.single_observation_space, (self.num_envs,))
         inner = self.env.unwrapped
         if isinstance(inner, AsyncVectorEnv) and not inner.shared_memory:
@@ -143,9 +144,9 @@ class RecordVector(VectorWrapper):
         step["action"] = _copy(actions, self.single_action_space, leading)
         next_obs, reward, terminated, truncated, info = result = self.env.step(actions)
         step["next_obs"] = recording.obs = _copy(next_obs, self.single_observation_space, leading)
-        step["reward"] = as_array(reward)
-        step["terminated"] = as_array(terminated).astype(bool)
-        step["truncated"] = as_array(truncated).astype(bool)
+        step["reward"] = to_numpy(reward)
+        step["terminated"] = to_numpy(terminated).astype(bool)
+        step["truncated"] = to_numpy(truncated).astype(bool)
         ended, filler = step["terminated"] | step["truncated"], self._filler
         if self._perhaps_filler.any():
             idle = ~ended & ~step["reward"].reshape(self.num_envs, -1).any(axis=1)
@@ -209,7 +210,7 @@ def _copy(value: Any, space: Any, leading: tuple[int, ...] = ()) -> Any:
         return {key: _copy(value[key], part, leading) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_copy(*pair, leading) for pair in zip(value, space.spaces, strict=True))
-    given, shape = as_array(value), leading + space.shape
+    given, shape = to_numpy(value), leading + space.shape
     if given.shape != shape and given.squeeze().shape == tuple(n for n in shape if n != 1):
         given = given.reshape(shape)
     cast = given.astype(space.dtype, order="C")
@@ -223,7 +224,7 @@ def _own(value: Any) -> Any:
         return {key: _own(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return tuple(map(_own, value)) if isinstance(value, tuple) else list(map(_own, value))
-    if hasattr(value, "detach"):
+    if is_tensor(value):
         return value.detach().clone()
     return value.copy() if isinstance(value, np.ndarray) else value
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from relive import steps
+from relive._arguments import real, whole
 from relive._extras import require
 from relive.errors import ArgumentError, FieldError, IdError
-from relive.integrations._arguments import fraction, whole
 
 require("stable_baselines3", "sb3")
 
@@ -47,7 +47,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         fields: Mapping[str, Any] | None = None,
         sampler: steps.Uniform | steps.Prioritized | None = None,
     ) -> None:
-        self.n_steps, self.gamma = whole("n_steps", n_steps), fraction("gamma", gamma)
+        self.n_steps, self.gamma = whole("n_steps", n_steps), real("gamma", gamma, 0, 1)
         rows = max(buffer_size // n_envs, 1)
         # The parent's own constructor would allocate its arrays.
         buffers.BaseBuffer.__init__(self, rows, observation_space, action_space, device, n_envs)
@@ -248,7 +248,7 @@ class PrioritizedDQN(DQN):
         **kwargs: Any,
     ) -> None:
         self.alpha, self.eps = alpha, eps
-        self.beta, self.final_beta = fraction("beta", beta), fraction("final_beta", final_beta)
+        self.beta, self.final_beta = real("beta", beta, 0, 1), real("final_beta", final_beta, 0, 1)
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:

@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from relive._arguments import whole
 from relive._extras import require
+from relive._tensors import torch_device
 from relive.errors import ArgumentError
-from relive.integrations._arguments import whole
 from relive.steps import Batch
 
 require("torch", "torch")
@@ -80,7 +81,7 @@ class Prefetcher(Iterator[Batch]):
         elif options or not isinstance(source, Iterable):
             raise ArgumentError("Pass a buffer and a batch_size, or just an iterable of batches.")
         if device is not None:
-            Batch().to(device)  # Refuses here a device that the thread could not use.
+            device = torch_device(device)
         self._worker = _Worker(iter(source), depth, device)
         self._stop = weakref.finalize(self, self._worker.stop)
         self._worker.start()

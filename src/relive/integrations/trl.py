@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relive._arguments import whole
 from relive._extras import require
 from relive.episodes import Episode, EpisodeStore, F
 from relive.errors import ArgumentError, FormatError
@@ -35,15 +36,10 @@ class _Pool:
     """
 
     def __init__(self, max_age: int, max_uses: int, half_life: float | None) -> None:
-        for name, value in (("max_age", max_age), ("max_uses", max_uses)):
-            if not isinstance(value, int | np.integer) or value < 1:
-                raise ArgumentError(
-                    f"{name} must be a whole number of at least 1, not {value!r}. "
-                    "To record without replaying, pass replay=False."
-                )
+        self.max_age, self.max_uses = whole("max_age", max_age), whole("max_uses", max_uses)
         if half_life is not None and not (isinstance(half_life, int | float) and half_life > 0):
             raise ArgumentError(f"half_life must be above 0, or None, not {half_life!r}.")
-        self.max_age, self.max_uses, self.half_life = max_age, max_uses, half_life or math.inf
+        self.half_life = half_life or math.inf
         self.groups: dict[str, tuple[int, int]] = {}
 
     def expire(self, now: int) -> None:
@@ -157,8 +153,8 @@ class ReplayGRPOTrainer(GRPOTrainer):
         if unknown := sorted(batch.keys() - rollouts.KNOWN_KEYS):
             raise _unsupported(", ".join(unknown))
         prompts, completions, lengths, rewards = self._scored
-        whole = {**batch, "old_per_token_logps": self._logprobs(batch)}
-        steps = rollouts.steps_of(whole, lengths)
+        scored = {**batch, "old_per_token_logps": self._logprobs(batch)}
+        steps = rollouts.steps_of(scored, lengths)
 
         # A group may span processes, so the main one decides for all.
         rows = gather_object(list(zip(prompts, completions, steps, strict=True)))
@@ -169,7 +165,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
         first = self.accelerator.process_index * len(steps)
         steps = [replayed.get(row, step) for row, step in enumerate(steps, first)]
         pad_id, multiple = self._tokenizer.pad_token_id, self.pad_to_multiple_of or 1
-        batch = rollouts.batch_of(steps, whole, pad_id, multiple)
+        batch = rollouts.batch_of(steps, scored, pad_id, multiple)
         batch["num_items_in_batch"] = self.accelerator.gather(batch["tool_mask"].sum()).sum()
         return batch
 

@@ -76,10 +76,12 @@ def create_app(source: Source, host: str, *, public: bool) -> Flask:
 
 def _warm_up(app: Flask, source: Source) -> None:
     """Load templates, fonts and kernels now, so that the first page is as quick as the others."""
-    for name in app.jinja_env.list_templates():
+    container = source.current()
+    unused = "buffer_" if isinstance(container, EpisodeStore) else "store_"
+    for name in app.jinja_env.list_templates(filter_func=lambda name: not name.startswith(unused)):
         app.jinja_env.get_template(name)
     _charts.lines([0, 1], [[0, 1]])
-    if isinstance(container := source.current(), ReplayBuffer):
+    if isinstance(container, ReplayBuffer):
         survey.warm_up(container)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
+from relive._arguments import whole
 from relive.errors import ArgumentError
 from relive.viewer._app import create_app
 from relive.viewer._source import Source, Viewable
@@ -76,8 +77,7 @@ class _Handler(WSGIRequestHandler):
 
 
 def _listening(host: str, port: int) -> socket.socket:
-    if isinstance(port, bool) or not isinstance(port, int) or not 0 <= port <= 65535:
-        raise ArgumentError(f"port must be a whole number from 0 to 65535, not {port!r:.60}.")
+    port = whole("port", port, 0, 65535)
     if not isinstance(host, str) or not host:
         raise ArgumentError(f"host must be an address such as '127.0.0.1', not {host!r:.60}.")
     try:

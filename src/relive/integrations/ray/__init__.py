@@ -11,3 +11,6 @@ from relive.integrations.ray._buffer import ShardedBuffer
 from relive.integrations.ray._handle.links import ShardError, ShardWarning
 
 __all__ = ["ShardError", "ShardWarning", "ShardedBuffer"]
+
+for _public in (ShardError, ShardWarning, ShardedBuffer):
+    _public.__module__ = __name__  # So that tracebacks and pickles name no private module.

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from relive._arguments import integers, real, whole
+from relive._tensors import Array
 from relive.errors import ArgumentError, IdError
-from relive.integrations._arguments import Array, as_array, seconds, whole
 
 MANIFEST = "relive-shards.json"
 _MAX_SHARDS = 4096
@@ -32,16 +31,16 @@ def field_names(fields: Any) -> tuple[str, ...] | None:
 
 def id_array(ids: Any) -> Array:
     """A private int64 copy of `ids`."""
-    try:
-        array = as_array(ids)
-    except (ValueError, TypeError) as error:
-        raise ArgumentError(f"ids must be an array of whole numbers: {error}") from error
-    if array.size and array.dtype.kind not in "iu":
-        raise ArgumentError(f"ids must be whole numbers, not {array.dtype} values.")
-    unknown = array < -1 if array.dtype.kind == "i" else array >= 2**63
-    if unknown.any():
-        raise IdError(f"This buffer never gave out the id {array[unknown][0]}.")
-    return array.astype(np.int64)
+    array = integers("ids", ids).copy()
+    if (array < -1).any():
+        raise IdError(f"This buffer never gave out the id {array[array < -1][0]}.")
+    return array
+
+
+def seconds(name: str, value: Any) -> float:
+    if not (number := real(name, value)):
+        raise ArgumentError(f"{name} must be a number of seconds above 0, not {value!r}.")
+    return number
 
 
 def checked_limits(capacity: Any, shards: Any, max_episodes: Any) -> dict[str, Any]:

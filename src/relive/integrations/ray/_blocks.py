@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relive.integrations._arguments import Array
+from relive._tensors import Array
 
 
 class Block(NamedTuple):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from relive.integrations._arguments import Array
+from relive._tensors import Array
 from relive.integrations.ray import _folder
 from relive.integrations.ray._arguments import (
     checked_limits,

@@ -7,8 +7,8 @@ The id that users see therefore also holds the life in which the step was writte
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import CapacityError, IdError
-from relive.integrations._arguments import Array
 
 _LIFE_SHIFT = 48
 _PLACE = (1 << _LIFE_SHIFT) - 1

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from relive.integrations._arguments import Array
+from relive._tensors import Array
 from relive.integrations.ray._blocks import Block
 from relive.steps import Batch
 

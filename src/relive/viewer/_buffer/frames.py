@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from relive._tensors import Array
 from relive.steps import Field
-from relive.viewer._buffer.survey import Array
 
 _LEAST_SIDE = 5
 _MOST_CHANNELS = 4

@@ -7,13 +7,14 @@ import numpy as np
 from flask import Blueprint, Response, abort, g, render_template, request
 from werkzeug.exceptions import NotFound
 
+from relive._tensors import Array
 from relive.errors import IdError
 from relive.steps import Field, ReplayBuffer
 from relive.viewer import _charts, _text
 from relive.viewer._addresses import Page, whole
 from relive.viewer._buffer import survey
 from relive.viewer._buffer.frames import Picture, picture_of
-from relive.viewer._buffer.survey import ENDINGS, Array
+from relive.viewer._buffer.survey import ENDINGS
 
 TABS = {"/": "Overview", "/episodes": "Episodes"}
 ROWS_PER_PAGE = 50

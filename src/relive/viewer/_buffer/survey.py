@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from relive._tensors import Array, to_numpy
 from relive.errors import IdError
+from relive.formats import by_name
 from relive.steps import Field, Prioritized, ReplayBuffer
 
-Array = NDArray[Any]
 Result = TypeVar("Result")
 
 ENDINGS = ("open", "terminated", "truncated", "cut")
@@ -21,16 +21,9 @@ STEPS_PER_PIECE = 8192
 FLOAT_BYTES, OTHER_BYTES = 256 << 20, 32 << 20
 
 
-def _as_numpy(array: Any) -> Array:
-    return np.asarray(array.cpu() if hasattr(array, "cpu") else array)
-
-
-def leaves(value: Any, prefix: str = "") -> dict[str, Array]:
+def leaves(batch: Mapping[str, Any]) -> dict[str, Array]:
     """The arrays of a batch by dotted name, as NumPy."""
-    if not isinstance(value, Mapping | tuple):
-        return {prefix[:-1]: _as_numpy(value)}
-    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {k: v for key, part in parts for k, v in leaves(part, f"{prefix}{key}.").items()}
+    return {name: to_numpy(array) for name, array in by_name(batch).items()}
 
 
 def columns(buffer: ReplayBuffer) -> dict[str, dict[str, Field]]:
@@ -108,7 +101,7 @@ def episode_table(buffer: ReplayBuffer) -> EpisodeTable:
     def read(ids: Array) -> tuple[Array, ...]:
         batch, place = buffer.get(ids, fields=names), buffer.locate(ids)
         rows = {name: array.reshape(len(ids), -1) for name, array in leaves(batch).items()}
-        ending = _as_numpy(batch.last) * np.int8(ENDINGS.index("cut"))
+        ending = to_numpy(batch.last) * np.int8(ENDINGS.index("cut"))
         for name, kind in ((flags[1], "truncated"), (flags[0], "terminated")):
             if name in rows:
                 ending[rows[name].any(1) & (ending > 0)] = ENDINGS.index(kind)

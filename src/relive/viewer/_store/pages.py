@@ -9,7 +9,7 @@ from flask import Blueprint, Response, abort, g, render_template, request
 
 from relive.episodes import Episode, EpisodeStore
 from relive.errors import ArgumentError, FilterError
-from relive.formats.agents.plain import to_plain
+from relive.formats import to_plain
 from relive.viewer import _charts
 from relive.viewer._addresses import Page, episodes_link, label, tag_name, value_link
 from relive.viewer._store import figures, groups, transcript

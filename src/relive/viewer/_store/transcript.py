@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relive.episodes import Episode
-from relive.formats.agents.messages import steps_at
+from relive.formats import steps_at
 from relive.viewer import _text
 
 FOLD_PROSE, FOLD_CODE, FOLD_LINES = 900, 500, 20

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array, to_numpy
 from relive.errors import ArgumentError
-from relive.integrations._arguments import Array, as_array
 from relive.integrations.ray._arguments import field_names, id_array
 from relive.integrations.ray._handle.drawing import share_tuning
 from relive.integrations.ray._handle.state import Handle
@@ -38,7 +38,7 @@ def get(handle: Handle, ids: Any, n_step: Any, gamma: Any, fields: Any) -> Batch
 def shift(handle: Handle, ids: Any, offsets: Any) -> Array:
     ids = id_array(ids)
     nowhere = handle.empty.shift(np.full_like(ids, -1), offsets)
-    return np.asarray(np.max([nowhere, *_ask_owners(handle, "shift", ids, as_array(offsets))], 0))
+    return np.asarray(np.max([nowhere, *_ask_owners(handle, "shift", ids, to_numpy(offsets))], 0))
 
 
 def priorities(handle: Handle, ids: Any) -> Array:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import Array
 from relive.errors import NotEnoughData
-from relive.integrations._arguments import Array
 from relive.integrations.ray._handle.links import Calls, Links
 from relive.integrations.ray._handle.outbox import Outbox
 from relive.integrations.ray._mail import Draws, Request

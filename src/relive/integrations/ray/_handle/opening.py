@@ -4,18 +4,19 @@ import copy
 from pathlib import Path
 from typing import Any
 
+from relive._tensors import torch_device
 from relive.integrations.ray import _folder
 from relive.integrations.ray._handle import asking, launch
 from relive.integrations.ray._handle.links import ShardError
 from relive.integrations.ray._handle.state import Handle
 from relive.integrations.ray._spec import Board, Sampler, Spec
-from relive.steps import Prioritized, ReplayBuffer
+from relive.steps import Prioritized
 
 
 def start(
     spec: Spec, sampler: Sampler, device: Any, name: str | None, actor_options: Any
 ) -> Handle:
-    device = _checked_device(device)
+    device = None if device is None else torch_device(device)
     links = launch.start(spec, name, actor_options)
     handle = Handle(links, sampler, device, spec.seed)
     if spec.snapshots:
@@ -28,16 +29,12 @@ def start(
 
 
 def find(name: str, namespace: str | None, device: Any) -> Handle:
-    device = _checked_device(device)
+    device = None if device is None else torch_device(device)
     links = launch.find(name, namespace)
     sampler = copy.copy(links.spec.sampler)
     if isinstance(sampler, Prioritized) and (tuning := Board(links.spec.run).get("tuning")):
         sampler.alpha, sampler.eps = tuning
     return Handle(links, sampler, device)
-
-
-def _checked_device(device: Any) -> Any:
-    return ReplayBuffer(1, device=device).device
 
 
 def save(handle: Handle, folder: Path) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import ray
 
+from relive._tensors import Array
 from relive.errors import ReliveError
-from relive.integrations._arguments import Array
 from relive.integrations.ray._handle.links import Links, ShardError, is_ready
 from relive.integrations.ray._handle.stage import Checker, Given, Stage, agreed_fields
 from relive.integrations.ray._ids import shard_of

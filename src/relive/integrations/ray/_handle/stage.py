@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.integrations._arguments import Array, as_array
+from relive._tensors import Array, to_numpy
 from relive.integrations.ray import _blocks
 from relive.integrations.ray._mail import Run, Steps
 from relive.integrations.ray._spec import Board, Spec
@@ -41,7 +41,7 @@ class Checker:
     def priorities(self, ids: Array, priorities: Any) -> Array:
         """The size of each priority, flat. Those of the id -1 may be anything."""
         self._buffer.update_priorities(np.minimum(ids, 0), priorities)
-        return np.broadcast_to(np.abs(as_array(priorities), dtype=np.float64).ravel(), ids.size)
+        return np.broadcast_to(np.abs(to_numpy(priorities), dtype=np.float64).ravel(), ids.size)
 
 
 class Stage:
@@ -91,7 +91,7 @@ class Stage:
 
     def add_vector(self, given: Given, keywords: dict[str, Any]) -> None:
         ids, streams = self._buffer.add_vector(*given, **keywords), keywords["streams"]
-        streams = np.arange(len(ids)) if streams is None else as_array(streams)
+        streams = np.arange(len(ids)) if streams is None else to_numpy(streams)
         self._note(streams if keywords["mask"] is None else streams[ids >= 0], keywords["priority"])
 
     def _note(self, streams: Array, priority: Any) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import ray
 
+from relive._tensors import Array
 from relive.errors import CutWarning, FormatError, IdError, ReliveError
-from relive.integrations._arguments import Array
 from relive.integrations.ray._blocks import unpack
 from relive.integrations.ray._folder import shard_folder
 from relive.integrations.ray._ids import Numbering
