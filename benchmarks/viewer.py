@@ -5,7 +5,6 @@ rounds; that of a start, with its imports, and of the first overview after it, o
 A writer's wait is the time that its calls, in another process, take beyond their median.
 """
 
-import itertools
 import multiprocessing
 import shutil
 import statistics
@@ -23,7 +22,7 @@ import relive
 from benchmarks import atari
 from benchmarks.harness import data_folder, in_fresh_process, interleave, medians, seconds
 from benchmarks.report import RELIVE, Result, at_most, count
-from benchmarks.store import workload
+from benchmarks.store.places import Contents, kept_file
 from benchmarks.workload import episodes
 
 EPISODE_STEPS = 200
@@ -33,23 +32,15 @@ Pages = dict[str, str]
 
 def run(quick: bool) -> Iterator[Result]:
     steps, rounds = (20_000, 3) if quick else (1_000_000, 5)
-    with data_folder("viewer") as folder:
-        store, vectors, pixels = (
-            built(folder, build, steps) for build in (build_store, build_vectors, build_pixels)
-        )
+    with data_folder("stores") as stores, data_folder("viewer") as folder:
+        store = kept_file(stores, Contents(relive.EpisodeStore, steps // 5))
+        vectors, pixels = (built(folder, build, steps) for build in (build_vectors, build_pixels))
         yield from time_pages(f"{count(steps // 5)} episodes", store, store_pages(store), rounds)
         pages = buffer_pages(steps // 2)
         yield from time_pages(f"{count(steps)} steps", vectors, pages, rounds)
         pages["one frame"] = address("frame.png", field="obs", id=steps // 2)
         yield from time_pages(f"{count(steps)} steps of Breakout", pixels, pages, rounds)
         yield from writer_waits(vectors, rounds)
-
-
-def build_store(path: Path, steps: int) -> None:
-    with relive.EpisodeStore(path) as store:
-        stream = itertools.islice(workload.episodes(), steps // 5)
-        while some := list(itertools.islice(stream, 5000)):
-            store.add_many(some)
 
 
 def build_vectors(path: Path, steps: int) -> None:

@@ -282,6 +282,26 @@ def test_prioritized_dqn_refuses_a_buffer_without_priorities(tmp_path):
     model.load_replay_buffer(tmp_path / "replay")
     with pytest.raises(ArgumentError, match="keeps no priorities"):
         model.learn(10)
+    model.replay_buffer = relive.ReplayBuffer(8, sampler=relive.Prioritized())
+    with pytest.raises(ArgumentError, match=r"model\.replay_buffer\.buffer instead"):
+        model.learn(10)
+
+
+def test_priorities_that_training_never_updates_are_warned_of_once():
+    options = {"sampler": relive.Prioritized()}
+    with pytest.warns(UserWarning, match="Use PrioritizedDQN") as warned:
+        model_of(replay_buffer_class=ReplayBuffer, replay_buffer_kwargs=options).learn(60)
+    assert sum("PrioritizedDQN" in str(warning.message) for warning in warned) == 1
+
+
+def test_a_run_goes_on_from_its_mapped_folder(tmp_path):
+    options = {"path": tmp_path / "live"}
+    first = model_of(replay_buffer_class=ReplayBuffer, replay_buffer_kwargs=options).learn(24)
+    first.save(tmp_path / "model")
+    model = type(first).load(tmp_path / "model", first.env, replay_buffer_kwargs={})
+    model.replay_buffer.buffer = relive.ReplayBuffer.open(tmp_path / "live")
+    model.learn(24, reset_num_timesteps=False)
+    assert first.replay_buffer.buffer.stats()["added"] == 48
 
 
 def test_prioritized_dqn_goes_on_from_a_saved_dqn(tmp_path):

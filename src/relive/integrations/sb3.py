@@ -1,5 +1,7 @@
 """Stable-Baselines3: a replay buffer for its off-policy algorithms, and a prioritized DQN."""
 
+import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,13 +26,14 @@ __all__ = ["PrioritizedDQN", "ReplayBuffer"]
 class ReplayBuffer(buffers.ReplayBuffer):
     """The `replay_buffer_class` of DQN, SAC or TD3. `buffer` is the `relive.ReplayBuffer` inside.
 
-    `n_steps`, `gamma`, `fields` and `sampler` go in `replay_buffer_kwargs`. Uniform draws use
-    NumPy's global random state just as SB3's own buffer does, so a seed gives the same batches.
-    Each observation is stored once, whatever `optimize_memory_usage` says.
+    The keyword-only arguments go in `replay_buffer_kwargs`. Uniform draws use NumPy's global random
+    state just as SB3's own buffer does, so a seed gives the same batches. Each observation is
+    stored once, whatever `optimize_memory_usage` says.
     """
 
     pos: int
     full: bool
+    _warned = False
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: float = 0.99,
         fields: Mapping[str, Any] | None = None,
         sampler: steps.Uniform | steps.Prioritized | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_steps, self.gamma = whole("n_steps", n_steps), real("gamma", gamma, 0, 1)
         rows = max(buffer_size // n_envs, 1)
@@ -57,7 +61,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         random = np.random.RandomState()
         random.set_state(np.random.get_state())
         seed = int(random.randint(2**31))
-        self.buffer = steps.ReplayBuffer(rows * n_envs, fields=fields, sampler=sampler, seed=seed)
+        self.buffer = steps.ReplayBuffer(
+            rows * n_envs, fields=fields, sampler=sampler, path=path, seed=seed
+        )
         self._no_timeouts = np.zeros(n_envs, bool)
 
     @property
@@ -139,6 +145,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """Random transitions in SB3's form, normalized by the `VecNormalize` given as `env`."""
+        if not self._warned and isinstance(self.buffer.sampler, steps.Prioritized):
+            self._warned = True
+            warnings.warn(
+                "SB3's own training never updates priorities, so this Prioritized sampler does "
+                "nothing. Use PrioritizedDQN, or a train method that calls sample_with_weights.",
+                stacklevel=2,
+            )
         return self._samples(self._draw(batch_size), env)
 
     def sample_with_weights(self, batch_size: int, env: Any = None) -> tuple[Any, Any, Any]:
@@ -287,6 +300,11 @@ class PrioritizedDQN(DQN):
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 
     def _sampler(self) -> steps.Prioritized:
+        if isinstance(self.replay_buffer, steps.ReplayBuffer):
+            raise ArgumentError(
+                "model.replay_buffer must be SB3's kind of buffer, and is a relive.ReplayBuffer. "
+                "Assign that to model.replay_buffer.buffer instead."
+            )
         ours = isinstance(self.replay_buffer, ReplayBuffer)
         sampler = self.replay_buffer.buffer.sampler if ours else None
         if not isinstance(sampler, steps.Prioritized):
