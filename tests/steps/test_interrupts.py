@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -83,4 +84,21 @@ def test_a_signal_handler_cannot_deadlock_on_the_save_that_it_interrupted(tmp_pa
             buffer.save(tmp_path)
     finally:
         signal.signal(signal.SIGUSR1, previous)
+    assert len(relive.load(tmp_path)) == 1
+
+
+def test_a_signal_handler_that_holds_the_buffer_does_not_wait_for_another_save(tmp_path):
+    buffer = relive.ReplayBuffer(8)
+    buffer.add(x=1)
+
+    def names_read_under_the_lock():
+        buffer.save(tmp_path)
+        yield "x"
+
+    another_save = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(another_save, fcntl.LOCK_EX)
+    with pytest.raises(relive.StorageError, match="signal handler"):
+        buffer.sample(1, fields=names_read_under_the_lock())
+    os.close(another_save)
+    buffer.sample(1, fields=names_read_under_the_lock())
     assert len(relive.load(tmp_path)) == 1

@@ -23,6 +23,7 @@ from relive import (
     ReplayBuffer,
     StorageError,
 )
+from relive.steps.keeping.folder_lock import FolderLock
 from tests.steps.support import (
     FORK,
     buffer_of_episodes,
@@ -282,3 +283,23 @@ def test_a_new_mapped_buffer_is_not_started_beside_a_snapshot(path):
     with pytest.raises(relive.ArgumentError, match=r"holds a snapshot.*relive\.load"):
         ReplayBuffer(4, path=path)
     assert [file.name for file in path.glob("*.json")] == ["relive-snapshot.json"]
+
+
+@pytest.mark.parametrize("earlier", [0, 1], ids=["first write", "files grow"])
+def test_a_handle_sees_a_write_that_comes_the_moment_that_opening_lets_go(
+    path, earlier, monkeypatch
+):
+    writer, unlock = ReplayBuffer(1000, path=path), FolderLock.__exit__
+    for _ in range(earlier):
+        writer.add(obs=0.0, next_obs=1.0)
+
+    def unlock_and_write(lock, *raised):
+        unlock(lock, *raised)
+        monkeypatch.undo()
+        writer.extend(obs=np.zeros(500), next_obs=np.ones(500))
+
+    monkeypatch.setattr(FolderLock, "__exit__", unlock_and_write)
+    reader = ReplayBuffer.open(path)
+    assert list(reader.fields) == ["obs", "next_obs"]
+    assert reader.check() == []
+    assert reader.get(reader.ids)["next_obs"].tolist() == [1.0] * (500 + earlier)

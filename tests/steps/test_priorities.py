@@ -157,3 +157,10 @@ def test_uniform_weights_are_ones():
     buffer.extend(**steps(0, 4))
     weights = buffer.sample(3).weights
     assert (weights.tolist(), weights.dtype) == ([1, 1, 1], np.float32)
+
+
+def test_a_late_priority_for_a_step_that_left_is_not_given_to_new_steps():
+    buffer = ReplayBuffer(2, sampler=Prioritized())
+    buffer.extend(x=[0, 1, 2])
+    assert buffer.update_priorities([0, -1, 1], [99.0, 77.0, 3.0]) == 1
+    assert buffer.priorities([buffer.add(x=3)]).tolist() == [3.0]

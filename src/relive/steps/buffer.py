@@ -88,7 +88,7 @@ class ReplayBuffer:
 
     def update(self, /, ids: Any, *given: Mapping[str, Any], **fields: Any) -> int:
         """Change just these fields of just these steps, and return how many of them had left."""
-        return editing.update(self._handle, ids, *write_arguments(given, fields))
+        return editing.update(self._handle, integers("ids", ids), *write_arguments(given, fields))
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Set raw priorities, such as TD errors, and return how many of the steps had left."""
@@ -100,7 +100,7 @@ class ReplayBuffer:
 
     def remove(self, ids: Any) -> int:
         """Remove steps, making each predecessor a cut, and return how many had left already."""
-        return editing.remove(self._handle, ids)
+        return editing.remove(self._handle, integers("ids", ids))
 
     def clear(self) -> None:
         """Remove every step. The fields and the id counter stay."""
@@ -190,7 +190,7 @@ class ReplayBuffer:
 
     def priorities(self, ids: Any) -> Array:
         """The raw priority of each step: 1 under `Uniform`, and 0 for the id -1."""
-        return prioritizing.read(self._handle, ids)
+        return prioritizing.read(self._handle, integers("ids", ids))
 
     def mass(
         self, *, length: int = 1, cross_episodes: bool = False, complete: bool = False

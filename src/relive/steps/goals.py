@@ -33,6 +33,7 @@ def hindsight(
     those steps, gives their rewards. Flags stay as they are, and so do steps that have left.
     """
     _check(batch, strategy)
+    fraction = real("fraction", fraction, 0.0, 1.0)
     rows, goals = _draw_goals(buffer._handle, integers("ids", batch.ids), strategy, fraction)
     result = batch._map(lambda array: array.clone() if is_tensor(array) else np.array(array))
     if len(rows[0]):
@@ -50,7 +51,7 @@ def hindsight(
 def _draw_goals(handle: Handle, ids: Array, strategy: str, fraction: float) -> Any:
     generator = handle.streams.generator()
     held = np.flatnonzero(handle.ring.holds(ids))
-    share = real("fraction", fraction, 0.0, 1.0) * len(held)
+    share = fraction * len(held)
     chosen = np.sort(generator.permutation(held)[: int(share + generator.random())])
     rows = np.unravel_index(chosen, ids.shape)
     goal_ids = _goal_ids(handle, ids[rows], strategy, generator)

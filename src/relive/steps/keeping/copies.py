@@ -111,7 +111,7 @@ def _pieces(ring: Ring) -> list[Piece]:
 
 
 @locked
-def duplicate(handle: Handle, keep_rate: bool = True) -> Handle:
+def duplicate(handle: Handle, keep_rate: bool = True, /) -> Handle:
     """An independent copy in memory."""
     header = describe(handle)
     if not keep_rate:

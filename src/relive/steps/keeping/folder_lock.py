@@ -4,8 +4,8 @@ import fcntl
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,3 +88,15 @@ class FolderLock:
         """Give the descriptor back. The next use opens another."""
         self.descriptor = -1
         self._closer()
+
+
+@contextmanager
+def first_hold(folder: Path) -> Iterator[FolderLock]:
+    """A new lock, held while its handle is made. Whatever goes wrong, the folder is let go."""
+    lock = FolderLock(folder)
+    try:
+        with lock:
+            yield lock
+    except BaseException:
+        lock.close()
+        raise

@@ -10,7 +10,7 @@ import numpy as np
 
 from relive.errors import ArgumentError, FormatError, StorageError
 from relive.steps.keeping import documents
-from relive.steps.keeping.folder_lock import FolderLock
+from relive.steps.keeping.folder_lock import FolderLock, first_hold
 from relive.steps.keeping.mapped_files import array_file, attach, lay_out
 from relive.steps.keeping.metadata import as_json, watched
 from relive.steps.samplers import Sampler
@@ -120,8 +120,7 @@ def create(
         )
     with documents.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FolderLock(folder)
-        with lock:
+        with first_hold(folder) as lock:
             if (folder / documents.MAPPED).exists():
                 raise documents.Unplaceable(
                     f"{folder} already holds a buffer. Use ReplayBuffer.open to go on with it, "
@@ -140,19 +139,18 @@ def create(
             return MappedHandle(ring, lock, streams, sampler)
 
 
-def open_folder(folder: Path, seed: Any) -> MappedHandle:
+def open_folder(folder: Path, streams: Streams) -> MappedHandle:
     if not (folder / documents.MAPPED).exists():
         if (folder / documents.SNAPSHOT).exists():
             raise FormatError(f"{folder} is a snapshot. Use relive.load, not ReplayBuffer.open.")
         if folder.exists():
             raise FormatError(f"{folder} holds no mapped buffer: {documents.MAPPED} is missing.")
         raise StorageError(f"There is no buffer at {folder}. Make one with path=.")
-    with documents.interpreting(folder):
-        lock = FolderLock(folder)
-        with lock:
-            ring = attach(folder)
-            _recover(ring)  # Files are trusted only once every index in them has been checked.
-    return MappedHandle(ring, lock, Streams(seed), None)
+    with documents.interpreting(folder), first_hold(folder) as lock:
+        ring = attach(folder)
+        _recover(ring)  # Files are trusted only once every index in them has been checked.
+        # Still under the lock, or the generation could move on before the handle has noted it.
+        return MappedHandle(ring, lock, streams, None)
 
 
 def _recover(ring: Ring) -> None:

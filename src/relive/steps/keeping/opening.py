@@ -74,7 +74,7 @@ def _place(path: Any, device: Any) -> Callable[..., Handle]:
 
 
 def open_folder(path: Any, seed: Any) -> Handle:
-    handle: Handle = _mapped().open_folder(folder_path(path), seed)
+    handle: Handle = _mapped().open_folder(folder_path(path), Streams(seed))
     return handle
 
 

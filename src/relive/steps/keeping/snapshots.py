@@ -42,7 +42,8 @@ def save(handle: Handle, given: Any) -> None:
     manifest = folder / documents.SNAPSHOT
     with documents.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with folder_in_use(folder, exclusive=True):
+        # A signal handler may hold the lock that another save of this buffer is waiting for.
+        with folder_in_use(folder, exclusive=True, wait=not handle.is_held()):
             old = _intact_chunks(folder)
             with Packs(folder) as packs:
                 with handle.lock:
@@ -110,8 +111,11 @@ def load(folder: Path, place: Callable[..., Handle]) -> Handle:
 
         def fill(ring: Ring) -> None:
             _check_covered(ring, chunks, ("rows", "priorities"))
-            with ThreadPoolExecutor(_THREADS) as threads:
+            threads = ThreadPoolExecutor(_THREADS)
+            try:
                 rebuild.derive(ring, _arriving(ring, folder, chunks, threads))
+            finally:
+                threads.shutdown(cancel_futures=True)
             _check_covered(ring, chunks, header["sizes"].keys() - {"rows", "priorities"})
 
         if not isinstance(header["metadata"], dict):

@@ -15,10 +15,10 @@ from relive.steps.kernels.records import (
     FIRST,
     LAST,
     Record,
-    as_handle,
     as_ring,
     as_rule,
     as_state,
+    as_streams,
 )
 from relive.steps.kernels.rows import (
     episode_at,
@@ -37,9 +37,9 @@ _BITS_11, _BITS_27, _BITS_30, _BITS_31 = (np.uint64(bits) for bits in (11, 27, 3
 
 
 @inline
-def _random(handle: Record) -> float:
+def _random(streams: Record) -> float:
     """Uniform in [0, 1), by SplitMix64 (Steele, Lea and Flood, 2014)."""
-    z = handle.random = handle.random + _GOLDEN
+    z = streams.random = streams.random + _GOLDEN
     z = (z ^ z >> _BITS_30) * _MIX_1
     z = (z ^ z >> _BITS_27) * _MIX_2
     return float(np.int64((z ^ z >> _BITS_31) >> _BITS_11) * 2.0**-53)
@@ -68,16 +68,16 @@ def _allows(ring: Record, rule: Record, step_id: int) -> bool:
 
 @helper
 def _from_tree(ring: Record, source: int, out: int, count: int, stratified: bool) -> None:
-    handle, ids, targets = as_handle(ring.handle), int64s(out), float64s(ring.scratch)
+    streams, ids, targets = as_streams(ring.streams), int64s(out), float64s(ring.scratch)
     stratum = tree.total(source) / count if stratified else tree.total(source)
     for start in range(0, count, BLOCK):
         size = min(BLOCK, count - start)
         for i in range(size):
-            targets[i] = (_random(handle) + (start + i) * stratified) * stratum
+            targets[i] = (_random(streams) + (start + i) * stratified) * stratum
         tree.descend(source, ring.scratch, out + 8 * start, size)
     for i in range(count):
         # Strata come in order of age. Shuffled, any part of a batch is a fair sample too.
-        step_id, place = id_at(ring, ids[i]), int(_random(handle) * (i + 1)) if stratified else i
+        step_id, place = id_at(ring, ids[i]), int(_random(streams) * (i + 1)) if stratified else i
         ids[i] = ids[place]
         ids[place] = step_id
 
@@ -87,10 +87,10 @@ def _from_all(ring: Record, out: int, count: int, stratified: bool) -> None:
     if _is_weighted(ring):
         _from_tree(ring, ring.tree, out, count, stratified)
         return
-    state, handle = as_state(ring.state), as_handle(ring.handle)
+    state, streams = as_state(ring.state), as_streams(ring.streams)
     oldest, span = state.oldest, float(state.head - state.oldest)
     for i in range(count):
-        int64s(out)[i] = oldest + int(_random(handle) * span)
+        int64s(out)[i] = oldest + int(_random(streams) * span)
 
 
 @helper
@@ -188,6 +188,6 @@ def catch_up(address: int, rule_address: int) -> float:
 
 
 @kernel
-def random_seed(handle: int) -> int:
+def random_seed(streams: int) -> int:
     """A seed for NumPy, so that all of a handle's randomness follows from one saved number."""
-    return int(_random(as_handle(handle)) * 2.0**53)
+    return int(_random(as_streams(streams)) * 2.0**53)

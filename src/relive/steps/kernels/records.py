@@ -53,11 +53,11 @@ STATE = _record(
 # The rest belongs to one process, and holds addresses.
 
 RING = _record(
-    i8="state handle rows row_bytes slots growable max_episodes blank scratch "
+    i8="state streams rows row_bytes slots growable max_episodes blank scratch "
     "sides side_bytes side_cells episodes pair_bytes leaves leaf_count pools pool_count "
     "terminated truncated priorities tree log log_size journal"
 )
-HANDLE = _record(u8="random", i8="tails checked cuts cut_leaf warned")
+STREAMS = _record(u8="random", i8="tails checked cuts cut_leaf warned")
 
 # `source` is the bytes of one step's earlier leaves in a write; `role` is one of those below.
 LEAF = _record(i8="offset size source nbytes pool role is_float")
@@ -85,7 +85,7 @@ OWN_ROW, LAST_ROW, NEXT_ROW = 0, 1, 2
 
 as_step, as_side, as_episode = record_at(STEP), record_at(SIDE), record_at(EPISODE)
 as_frame, as_cells, as_state = record_at(FRAME), record_at(CELLS), record_at(STATE)
-as_ring, as_handle, as_leaf = record_at(RING), record_at(HANDLE), record_at(LEAF)
+as_ring, as_streams, as_leaf = record_at(RING), record_at(STREAMS), record_at(LEAF)
 as_pool, as_tree, as_rule = record_at(POOL), record_at(TREE), record_at(RULE)
 as_plan, as_column = record_at(PLAN), record_at(COLUMN)
 

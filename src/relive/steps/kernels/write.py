@@ -33,11 +33,11 @@ from relive.steps.kernels.records import (
     STATE,
     TERMINATED,
     Record,
-    as_handle,
     as_pool,
     as_ring,
     as_state,
     as_step,
+    as_streams,
 )
 from relive.steps.kernels.rows import (
     IN_ROWS,
@@ -74,7 +74,7 @@ def _follows(ring: Record, side: int, block: int, count: int, i: int, pooled: Po
         if pooled is not None and leaf.pool:
             equal = frames.stack_holds(as_pool(leaf.pool), kept, source)
         if not equal:
-            as_handle(ring.handle).cut_leaf = index
+            as_streams(ring.streams).cut_leaf = index
             return False
     return True
 
@@ -171,17 +171,17 @@ def write(
     cell: int,
     cells: bytes,
     priorities: bytes,
-    live: bool,
+    online: bool,
     pooled: Pooled,
 ) -> int:
     """Append `count` steps, and return the first id.
 
     Step i joins the stream whose tail is in `cells[i]`, or is skipped if that is -1. Without
-    `cells`, all join the stream in `cell`, or, if that is -1, step i joins stream i. `live` says
+    `cells`, all join the stream in `cell`, or, if that is -1, step i joins stream i. `online` says
     that the steps come from running environments, where many cuts mean a mistake.
     """
     ring = as_ring(address)
-    state, handle = as_state(ring.state), as_handle(ring.handle)
+    state, streams = as_state(ring.state), as_streams(ring.streams)
     first, oldest, capacity = state.head, state.oldest, ring.slots - 1
     if state.frozen:
         return FROZEN
@@ -191,7 +191,7 @@ def write(
         or not frames.pools_have_room(ring, count)
     ):
         return NEEDS_ROOM
-    if not handle.warned and STEPS_BEFORE_WARNING <= handle.checked < 2 * handle.cuts:
+    if not streams.warned and STEPS_BEFORE_WARNING <= streams.checked < 2 * streams.cuts:
         return MOSTLY_CUTS
 
     set_dirty(ring, 1)
@@ -212,15 +212,15 @@ def write(
         else:
             _prioritize(ring, given, i, 1, mass)
             prefetch_span(row_of(ring, state.head) + 8 * ring.row_bytes, min(ring.row_bytes, 256))
-            cut = _append(ring, int64s(handle.tails)[stream], values, count, i, pooled)
-            handle.checked += live
-            handle.cuts += live and cut
+            cut = _append(ring, int64s(streams.tails)[stream], values, count, i, pooled)
+            streams.checked += online
+            streams.cuts += online and cut
             # The ring has one slot to spare, so a step is safely in before the oldest leaves.
             if state.head - state.oldest > capacity:
                 state.oldest += 1
                 in_order()
                 episodes.drop(ring, state.oldest - 1)
-        int64s(handle.tails)[stream] = state.head
+        int64s(streams.tails)[stream] = state.head
         episodes.settle(ring)
         i += max(size, 1)
     if ring.tree:

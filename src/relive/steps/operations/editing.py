@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from relive._arguments import integers, whole
+from relive._arguments import whole
+from relive._tensors import Array
 from relive.errors import FieldError
 from relive.steps.kernels import edit
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
@@ -21,8 +22,7 @@ from relive.steps.values.packing import stored_form
 
 
 @locked
-def update(handle: Handle, ids: Any, values: Mapping[str, Any]) -> int:
-    ids = integers("ids", ids)
+def update(handle: Handle, ids: Array, values: Mapping[str, Any]) -> int:
     schema = handle.ring.schema
     if not values:
         raise FieldError("update needs at least one field, as in update(ids, reward=rewards).")
@@ -52,8 +52,8 @@ def update(handle: Handle, ids: Any, values: Mapping[str, Any]) -> int:
 
 
 @locked
-def remove(handle: Handle, ids: Any) -> int:
-    ids = np.unique(integers("ids", ids))
+def remove(handle: Handle, ids: Array) -> int:
+    ids = np.unique(ids)
     while (left := edit.remove(handle.ring.address, ids.tobytes())) == NEEDS_ROOM:
         handle.make_room(len(ids))
     if left < 0:

@@ -42,8 +42,7 @@ def update(handle: Handle, ids: Any, given: Any) -> int:
 
 
 @locked
-def read(handle: Handle, ids: Any) -> Array:
-    ids = integers("ids", ids)
+def read(handle: Handle, ids: Array) -> Array:
     ring = handle.ring
     held = ring.holds(ids)
     if not (held | (ids == -1)).all():

@@ -101,7 +101,7 @@ def _append(
         packer = Packer(Layout(Schema.infer(values, len(leading), ring.settings.overrides)))
     block = packer.pack(values, leading)
     written = count if skipped is None else count - int(np.count_nonzero(skipped))
-    live = not leading or stream == EACH_ITS_OWN
+    online = not leading or stream == EACH_ITS_OWN
     with handle.turn(written, writing=True):
         if not handle.ring.schema.leaves:
             handle.check_writable()
@@ -111,7 +111,7 @@ def _append(
         cell, cells = _cells(handle, stream, streams)
         while True:
             ring = handle.ring
-            result = write(ring.address, block, count, cell, cells, priorities, live, ring.pooled)
+            result = write(ring.address, block, count, cell, cells, priorities, online, ring.pooled)
             if result >= 0:
                 return result
             if result == FROZEN:

@@ -58,7 +58,7 @@ class Handle:
         return self.mirror and self.mirror.device
 
     def install(self, ring: Ring) -> None:
-        ring.record["handle"] = self.streams.address
+        ring.record["streams"] = self.streams.address
         self.ring = ring
 
     def turn(self, steps: int, *, writing: bool = False) -> AbstractContextManager[Any]:

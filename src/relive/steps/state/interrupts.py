@@ -1,7 +1,7 @@
 """Leaving no lock held and nothing half done when Ctrl-C lands in the middle of a call.
 
 `with` alone is not enough: an interrupt can arrive inside an `__exit__` that is written in Python.
-So whatever takes a handle's lock goes through one of these decorators.
+So whatever takes a handle's lock goes through one of these decorators, which pass on no keywords.
 """
 
 from collections.abc import Callable

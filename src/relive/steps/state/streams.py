@@ -8,7 +8,7 @@ from relive._arguments import generator, integers, whole
 from relive._tensors import Array
 from relive.errors import ArgumentError
 from relive.steps.kernels.draw import random_seed
-from relive.steps.kernels.records import HANDLE
+from relive.steps.kernels.records import STREAMS
 from relive.steps.state import arrays
 
 DIRECT = 16384
@@ -19,7 +19,7 @@ class Streams:
     """See the write kernel for what a tail is."""
 
     def __init__(self, seed: Any = None) -> None:
-        self.record = arrays.record(HANDLE)
+        self.record = arrays.record(STREAMS)
         self.address = arrays.address(self.record)
         self.random = self.record.view(np.uint64).data
         self.reseed(seed)
