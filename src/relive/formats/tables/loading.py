@@ -123,7 +123,7 @@ def new_buffer(
 
 
 def _empty_buffer(options: dict[str, Any], expected: int) -> relive.ReplayBuffer:
-    if options["capacity"] is not None or not expected:
+    if not expected or options["capacity"] is not None or options.get("max_episodes") is not None:
         return relive.ReplayBuffer(**options)
     buffer = relive.ReplayBuffer(**{**options, "capacity": expected})
     buffer.resize(None)  # It keeps its room, and so need not move its rows as it fills.
