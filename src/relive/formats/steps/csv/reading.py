@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
     _Scan = tuple[bytes, Future[Block | None]]
 
-BLOCK_SIZE = 1 << 21
+BLOCK_SIZE = 1 << 22
 
 
 def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
@@ -54,7 +54,7 @@ def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
 
 
 def _block_size(columns: int) -> int:
-    return min(max(BLOCK_SIZE, 4096 * columns), 8 * BLOCK_SIZE)
+    return min(max(BLOCK_SIZE, 4096 * columns), 4 * BLOCK_SIZE)
 
 
 class _Reader:
@@ -109,7 +109,7 @@ class _Reader:
         with ThreadPoolExecutor(THREADS) as pool:
             for text in blocks:
                 ahead.append((text, pool.submit(scanned, text, *how)))
-                if len(ahead) > 2 * THREADS:
+                if len(ahead) > THREADS + 1:
                     yield ahead.popleft()
             yield from ahead
 
