@@ -139,3 +139,21 @@ def test_a_saver_killed_at_random_moments_always_resumes(tmp_path):
         assert_whole(loaded.get(loaded.ids))
         saved = loaded.metadata["steps"]
     assert saved > 700
+
+
+def test_all_that_a_manifest_needs_is_on_disk_before_it_replaces_the_old(tmp_path, monkeypatch):
+    events, fsync, replace = [], os.fsync, os.replace
+
+    def slow_fsync(descriptor):
+        time.sleep(0.05)  # So that a save which does not wait for it gets ahead.
+        fsync(descriptor)
+        events.append(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    monkeypatch.setattr(os, "replace", lambda *paths: (replace(*paths), events.append("replace")))
+    buffer = relive.ReplayBuffer(8)
+    buffer.add(x=1)
+    buffer.save(tmp_path)
+    moment, folder = events.index("replace"), tmp_path.stat().st_ino
+    assert set(events[:moment]) == {folder, *(path.stat().st_ino for path in tmp_path.iterdir())}
+    assert folder in events[moment:]
