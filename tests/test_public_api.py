@@ -21,7 +21,6 @@ HEADER = "# Written by `python -m tests.test_public_api`. Every line is a promis
 MODULES = [
     "relive",
     "relive.evaluation",
-    "relive.formats",
     *(f"relive.integrations.{name}" for name in dir(relive.integrations)),
     "relive.viewer",
 ]

@@ -86,7 +86,7 @@ def __getattr__(name: str) -> Any:
         if name in names.split():
             value = globals()[name] = getattr(_import_module(f"relive.{module}"), name)
             return value
-    if name in ("evaluation", "formats", "integrations"):
+    if name in ("evaluation", "integrations", "viewer"):
         return _import_module(f"relive.{name}")
     raise AttributeError(f"module 'relive' has no attribute {name!r}")
 

@@ -1,5 +1,6 @@
 """`stats`, `show` and `check`."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,15 @@ def test_check_finds_damage(relive_, source):
 
 def test_a_url_is_printed_without_its_password():
     assert public_name("postgresql://me:p@ss?@host/db?password=x") == "postgresql://me:***@host/db"
+
+
+def test_a_run_of_pixels_is_found_beside_its_weights_and_shown_briefly(relive_):
+    buffer = relive.ReplayBuffer(9)
+    buffer.extend(obs=np.arange(128, dtype=np.uint8).reshape(2, 8, 8))
+    buffer.save("run/replay")
+    with zipfile.ZipFile("run/weights.pt", "w") as weights:
+        weights.writestr("data.pkl", "")
+    assert f"{Path('run/replay')} is a buffer" in relive_("stats", "run").err
+    assert "2 steps, but no episode" in relive_("show", "run/replay").err
+    assert "obs uint8[8, 8], from 64 to 127" in relive_("show", "run/replay", 1).rows
+    assert "100" in relive_("show", "run/replay", 1, "--full").out

@@ -14,11 +14,7 @@ import relive
 from relive.cli import places
 from relive.cli.display import as_text, say, say_json, say_table, shortened
 from relive.errors import ArgumentError, IdError
-from relive.formats import (
-    by_name,
-    is_store,
-    text_of,
-)
+from relive.formats import by_name, is_store, text_of
 
 if TYPE_CHECKING:
     from relive import Episode, EpisodeStore, ReplayBuffer
@@ -27,6 +23,7 @@ _LISTED = ("id", "task", "reward", "success", "length")
 _SPEAKER = ("role", "agent", "name")
 _PER_TOKEN = ("token_ids", "logprobs", "loss_mask")
 _TEXT_CHARACTERS, _VALUE_CHARACTERS = 1000, 160
+_VALUES_SHOWN = 32
 
 
 def run(options: Namespace) -> int:
@@ -63,6 +60,9 @@ def _list_step_episodes(buffer: "ReplayBuffer", options: Namespace) -> None:
     if not options.json:
         rows = [{**row, "first_id": str(row["first_id"])} for row in rows]
     _say_listing(rows[::-1], len(buffer.episodes), options)
+    if not rows and len(ids := buffer.ids):
+        held = f"It holds {len(ids):,} steps, but no episode from start to end"
+        say(f"note: {held}. Give an ID from {ids[0]} to {ids[-1]} to see a step.", sys.stderr)
 
 
 def _say_listing(rows: list[dict[str, Any]], total: int, options: Namespace) -> None:
@@ -168,7 +168,13 @@ def _show_step(buffer: "ReplayBuffer", options: Namespace) -> None:
         f"Step {step_id} has index {place['index']} in the episode that began at step "
         f"{place['episode']}; {place['remaining']:,} follow it.\n"
     )
-    threshold = sys.maxsize if options.full else 32
     for name, value in fields.items():
         label = name.ljust(max(map(len, fields)) + 2)
-        say(label + np.array2string(value, 100, threshold=threshold, separator=", ", prefix=label))
+        say(label + _array_text(value, label, options.full))
+
+
+def _array_text(value: Any, label: str, full: bool) -> str:
+    if not full and value.ndim > 1 and value.size > _VALUES_SHOWN:
+        return f"{value.dtype}{list(value.shape)}, from {value.min()} to {value.max()}"
+    threshold = sys.maxsize if full else _VALUES_SHOWN
+    return np.array2string(value, 100, threshold=threshold, separator=", ", prefix=label)

@@ -9,6 +9,7 @@ from relive.formats.files.records import looks_like_json
 from relive.formats.files.sources import Source, find_sources
 from relive.formats.report import Report
 from relive.formats.steps import reading as steps
+from relive.formats.stored import stored_kind
 from relive.formats.tables.names import Names
 
 Kind = Literal["steps", "episodes"]
@@ -42,6 +43,11 @@ def find(path: object, format: str | None, names: Names, report: Report) -> Foun
             raise FormatError(_unknown(source))
     kind: Kind = "episodes" if found["episodes"] else "steps"
     if not found[kind]:
+        for source in sources:
+            if stored_kind(folder := source.path.parent):
+                raise FormatError(
+                    f"{path} holds no data files, but {folder} is a buffer. Name that."
+                )
         raise FormatError(
             f"No file under {path} holds steps or agent episodes in a form that relive knows. "
             "Name one file to hear why, or give columns=."

@@ -55,7 +55,9 @@ def detect(source: Source, names: Names) -> str | None:
             return "minari" if "episode_0" in hdf5.members(file) else "d4rl"
     for magic, name in _MAGIC.items():
         if source.head.startswith(magic) and b"\0" in source.head:
-            return name
+            # Such as torch's weights, in a folder beside the data.
+            other_archive = name == "npz" and not source.named and b".npy" not in source.head
+            return None if other_archive else name
     if looks_like_json(source) or (source.named and _is_meant_as_json(source)):
         record = first_record(source)
         if record is not None and rllib.is_batch(record.value, names):
