@@ -44,6 +44,11 @@ def _member_values(plan: Plan, column: str) -> Query:
     return query.where(*plan.where())
 
 
+def tallies(selection: Selection, ids: list[int]) -> dict[int, Tally]:
+    """Totals over all the finished members of these cohorts, matching or not."""
+    return {id: Tally.unpack(tally) for id, tally in selection.tx.rows(_TALLIES, cohorts=ids)}
+
+
 class Figures:
     """Columns with one value per cohort, over its matching members, in the order of `ids`."""
 
@@ -75,9 +80,8 @@ class Figures:
         """One of `GROUP_COLUMNS`, or the mean of any other name; NaN where no member has it."""
         count = len(self._places)
         if name in WHOLE_GROUP and not self._selection.is_filtered:
-            rows = self._selection.tx.rows(_TALLIES, cohorts=list(self._places))
-            figures = {cohort: getattr(Tally.unpack(tally), name) for cohort, tally in rows}
-            return np.array([figures[cohort] for cohort in self._places])
+            found = tallies(self._selection, list(self._places))
+            return np.array([getattr(found[cohort], name) for cohort in self._places])
         if name == "size":
             return np.bincount(self._members(Source("column", "finished"))[0], minlength=count)
         source = _member_source(self._selection, name)

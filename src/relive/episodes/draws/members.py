@@ -11,6 +11,7 @@ from relive.episodes.database.sql import (
     statement,
 )
 from relive.episodes.database.tables import episodes
+from relive.episodes.draws.cohorts import tallies
 from relive.episodes.draws.lottery import hits, shuffled
 from relive.episodes.draws.sampling import EpisodeUrn
 from relive.episodes.encoding.records import MAX_INTEGER
@@ -42,7 +43,7 @@ def random_members(
     """`size` members of each drawn cohort that has as many; with `contrast`, of unequal reward."""
     undecided = []
     for cohort in drawn:
-        members = _shuffled_members(selection, rng, cohort, size)
+        members = _shuffled_members(selection, rng, cohort, size, contrast)
         chosen = list(islice(members, size))
         if len(chosen) < (size or 1):
             continue
@@ -50,20 +51,22 @@ def random_members(
             undecided.append((chosen, members))
             continue
         yield sorted(seq for seq, _ in chosen)
-    # Proving that a huge group has nothing to learn takes long, so it is left until last.
+    # Proving that a huge group's matches are all alike takes long, so it is left until last.
     for chosen, members in undecided:
         if _add_contrast(chosen, members, None):
             yield sorted(seq for seq, _ in chosen)
 
 
 def _shuffled_members(
-    selection: Selection, rng: np.random.Generator, cohort: int, size: int | None
+    selection: Selection, rng: np.random.Generator, cohort: int, size: int | None, contrast: bool
 ) -> Iterator[Member]:
     few = MAX_INTEGER if size is None else min(max(FEW_MEMBERS, 4 * size), MAX_INTEGER)
     rows = few_members(selection, cohort, few)
     if not rows or rows[0][0] is not None:
         rows.sort()
         return (rows[index] for index in shuffled(rng, len(rows), None))
+    if contrast and tallies(selection, [cohort])[cohort].is_flat:
+        return iter(())
     members = selection.having(COHORT, "equal", value=cohort)
     if rows[0][1] <= _INDEXED_MEMBERS:
         return _through_the_index(members, rng, size or 1)

@@ -75,6 +75,11 @@ class Tally(msgspec.Struct):
             self.scale = scale
 
     @property
+    def is_flat(self) -> bool:
+        """Whether no two rewards differ."""
+        return self.rewarded * self.squares == self.total**2
+
+    @property
     def success_rate(self) -> float:
         return self.successes / self.judged if self.judged else math.nan
 
@@ -86,7 +91,7 @@ class Tally(msgspec.Struct):
     def reward_std(self) -> float:
         """With ddof 1; 0 for fewer than two rewards."""
         count = self.rewarded
-        if count < 2:
+        if self.is_flat:
             return 0.0
         # The root is taken of an integer, with 64 more bits, since the variance may overflow.
         spread = ((count * self.squares - self.total**2) << 128) // (count * (count - 1))
