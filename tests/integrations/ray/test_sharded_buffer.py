@@ -114,6 +114,21 @@ def test_steps_are_edited_and_removed_by_id(uniform):
     assert uniform.get([[-1]]).mask.tolist() == [[False]]
 
 
+def test_a_slow_shard_does_an_edit_once(sharded, uniform, monkeypatch):
+    uniform.extend(steps(0, 3))
+    links, ids = uniform._handle.links, uniform.ids
+
+    def lose_patience(sent):
+        monkeypatch.undo()
+        links.mark_down(0)
+        return {}
+
+    monkeypatch.setattr(links, "collect", lose_patience)
+    with pytest.warns(sharded.ShardWarning, match="not answering"):
+        assert links.ask_all("remove", {0: (ids[:2],)}) == {0: 0}  # None had left before.
+    assert observations(uniform) == [2]
+
+
 @pytest.mark.parametrize("size", [1, 7, 512])
 def test_uniform_draws_ignore_how_unevenly_shards_are_filled(uniform, size):
     uniform.extend(steps(0, 2), stream=0)

@@ -118,10 +118,13 @@ class Links:
 
     def ask_all(self, method: str, calls: Calls) -> dict[int, Any]:
         """The answer of every shard in `calls`. It waits for those that are down."""
-        deadline, values = self.deadline(), dict[int, Any]()
+        deadline, sent, values = self.deadline(), dict[int, Any](), dict[int, Any]()
         while True:
             shards = [shard for shard in self.up() if shard in calls and shard not in values]
-            values |= self.collect(self.send(method, {shard: calls[shard] for shard in shards}))
+            # A shard that was only slow has done the call, and must not do it twice.
+            undone = [shard for shard in shards if shard not in sent or not _was_done(sent[shard])]
+            sent |= self.send(method, {shard: calls[shard] for shard in undone})
+            values |= self.collect({shard: sent[shard] for shard in shards})
             missing = [shard for shard in calls if shard not in values]
             if not missing:
                 return {shard: values[shard] for shard in calls}
@@ -192,6 +195,14 @@ class Links:
             f"Shard {shard} did not answer within {self.spec.timeout:g} s. Try again once Ray has "
             "restarted it, or pass a longer timeout= when you create the buffer."
         )
+
+
+def _was_done(reference: Any) -> bool:
+    try:
+        ray.get(reference, timeout=_PATIENCE)
+    except RayError:
+        return False
+    return True
 
 
 def is_ready(reference: Any) -> bool:
