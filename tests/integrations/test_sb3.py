@@ -189,6 +189,14 @@ def test_no_window_crosses_the_reset_of_a_second_learn(frugal):
     assert buffer.stats()["cuts"] == 1
 
 
+def test_a_timeout_counts_only_where_the_episode_is_done():
+    replay, obs = ReplayBuffer(8, BOX, CHOICE, "cpu", n_envs=2), np.zeros((2, 3))
+    replay.add(obs, obs, np.zeros(2), np.zeros(2), [0, 1], [{"TimeLimit.truncated": True}] * 2)
+    batch = replay.buffer.get([0, 1])
+    assert batch["truncated"].tolist() == batch.last.tolist() == [False, True]
+    assert not batch["terminated"].any()
+
+
 def test_writes_by_hand_are_cast_and_reshaped_as_sb3_does():
     pair = [kind(8, BOX, CHOICE, "cpu", n_envs=2) for kind in (ReplayBuffer, buffers.ReplayBuffer)]
     timeout = [{}, {"TimeLimit.truncated": True}]

@@ -10,6 +10,9 @@ import relive
 pytest.importorskip("ray")
 
 from relive.integrations.ray import _blocks, _folder
+from relive.integrations.ray._ids import Numbering
+from relive.integrations.ray._mail import Request
+from relive.integrations.ray._shard.draws import draw
 
 
 def packed(values):
@@ -38,6 +41,21 @@ def test_a_next_x_that_differs_by_one_bit_travels_whole(row):
 def test_only_the_first_two_of_a_chain_of_names_are_joined():
     x = np.arange(5)
     assert packed({"x": x[:3], "next_x": x[1:4], "next_next_x": x[2:]}).chained == ["x"]
+
+
+def test_a_shards_masses_are_those_that_its_total_adds_up():
+    buffer = relive.ReplayBuffer(2, sampler=relive.Prioritized(alpha=0.5, eps=1), seed=0)
+    buffer.extend(x=[0, 1], priority=[0, -8])
+    draws = draw(buffer, Request(2, 0.99, None), 2, replace=False)
+    assert dict(zip(draws.batch["x"], draws.batch.weights, strict=True)) == {0: 1, 1: 3}
+    assert (draws.total, draws.weightless) == (4, False)
+
+
+def test_the_ids_of_lost_steps_name_no_step_of_a_later_life():
+    old = Numbering(1, 2, [[0, 0]]).public(np.arange(5))
+    restarted = Numbering(1, 2, [[0, 0], [1, 3]])  # Its snapshot had three steps.
+    assert restarted.own(old, head=5).tolist() == [0, 1, 2, -1, -1]
+    assert restarted.own(restarted.public(np.arange(6)), head=5).tolist() == [0, 1, 2, 3, 4, -1]
 
 
 def test_a_manifest_of_the_first_format_can_be_read(tmp_path):
