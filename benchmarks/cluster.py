@@ -116,6 +116,7 @@ def cpu_costs(ours: Sharded, seconds: float) -> Iterator[Result]:
         "a step sampled and updated": ours.sample,
         "one call to a shard (add, flush)": ours.add_and_flush,
     }.items():
+        take_turn(call, ours.finish, 0.1)  # The first use of a kind loads its kernels.
         before = cpu()
         count = take_turn(call, ours.finish, seconds)
         for place, after in cpu().items():
