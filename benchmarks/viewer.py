@@ -2,7 +2,8 @@
 (a fiftieth with --quick). A page is timed from a request over loopback to its last byte, with its
 charts and without the browser's drawing. The viewer caches no answer. A figure is the median of 5
 rounds; that of a start, with its imports, and of the first overview after it, of 3 new processes.
-A writer's wait is the time that its calls, in another process, take beyond their median.
+The data is in the system's cache by then. A writer's wait is the time that its calls, in another
+process, take beyond their median.
 """
 
 import multiprocessing
