@@ -302,3 +302,11 @@ def test_aworld_conditions_reach_raw_rows_and_flat_steps(make_store):
     ]:
         for store in (raw, flat):
             assert sorted(step["id"] for _, step in store.steps(where)) == expected
+
+
+def test_two_keys_of_a_step_with_one_dotted_name_count_as_the_first(store):
+    store.add(task="t", steps=[{"a.b": "x", "a": {"b": "y"}}])
+    name = F.steps.a.b
+    tests = [name == "x", name.isin(["x", "z"]), name == "y", name.isin(["y", "z"])]
+    assert [store.count(test) for test in tests] == [1, 1, 0, 0]
+    assert store.check() == []

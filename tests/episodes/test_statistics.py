@@ -74,3 +74,10 @@ def test_health(make_store):
 def test_health_takes_qualities_whose_variance_underflows(store):
     store.add_many([{"task": "t", "quality": quality} for quality in (0.0, 1e-170)])
     assert store.health()["quality_variance"] == 0.0
+
+
+def test_the_episodes_without_a_tag_are_a_stratum_of_their_own(store):
+    topics = [{"topic": "x" * 200 + "a"}, {"topic": "x" * 200 + "b"}, {}, {}]
+    store.add_many({"task": "t", **topic} for topic in topics)
+    health = store.health(by="topic")
+    assert (health["strata"], health["entropy"]) == (3, pytest.approx(1.5 * math.log(2)))

@@ -7,3 +7,7 @@ from relive.episodes.store import EpisodeStore
 from relive.episodes.tokens import collate
 
 __all__ = ["Best", "Episode", "EpisodeStore", "F", "Group", "Newest", "Reservoir", "collate"]
+
+# Pickles then name these, and not the private modules behind them.
+for _class in (Best, Episode, EpisodeStore, Group, Newest, Reservoir):
+    _class.__module__ = "relive"

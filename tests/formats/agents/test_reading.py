@@ -262,6 +262,26 @@ def test_a_late_reward_reaches_a_stored_aworld_task(tmp_path):
     assert (store.get("a").length, store.get("a").reward) == (1, 2)
 
 
+def test_a_grown_aworld_task_takes_what_transform_now_gives_and_keeps_other_tags(tmp_path):
+    def judge(episode):
+        return {**episode, "success": len(episode["steps"]) > 1, "turns": len(episode["steps"])}
+
+    rows = [aworld_row("a", 0), aworld_row("a", 1)]
+    store = relive.read(save(tmp_path / "log", rows[0]), transform=judge)
+    store.update("a", checked=True)
+    formats.read_with_report(save(tmp_path / "log", *rows), transform=judge, into=store)
+    assert store.get("a").success is True
+    assert store.get("a").tags.items() >= {"turns": 2, "checked": True}.items()
+
+
+def test_an_aworld_task_that_would_outgrow_the_store_stays_as_it_was(tmp_path):
+    store = relive.read(save(tmp_path / "log", aworld_row("a", 0)), max_steps=5)
+    rows = [*(aworld_row("a", step) for step in range(9)), aworld_row("b", 0)]
+    with pytest.warns(relive.DataWarning, match="would outgrow max_steps: 1"):
+        relive.read(save(tmp_path / "log", *rows), into=store)
+    assert [episode.length for episode in store] == [1, 1]
+
+
 def test_another_run_under_an_aworld_id_is_refused_and_nothing_grows(tmp_path):
     store = relive.read(save(tmp_path / "log", aworld_row("a", 0), aworld_row("b", 0, state=1)))
     before = list(store)

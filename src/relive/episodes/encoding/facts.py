@@ -38,6 +38,20 @@ class Facts:
             self._add(step, ENTRY, parts)
             parts.append(ENTRY)
             self.rows.append(b"".join(parts))
+        marks = [marked for markers in self._markers.values() for marked in markers.values()]
+        if len(set(marks)) < len(marks):
+            self._keep_first_of_each()
+
+    def _keep_first_of_each(self) -> None:
+        """`{"a.b": 1, "a": {"b": 2}}` has one path twice, and all tests must see the same value."""
+        held = []
+        for index, row in enumerate(self.rows):
+            first: dict[bytes, bytes] = {}
+            for fact in row.split(ENTRY)[1:-1]:
+                first.setdefault(fact.partition(IS)[0], ENTRY + fact)
+            self.rows[index] = b"".join(first.values()) + ENTRY
+            held += first.values()
+        self.words.intersection_update(held)
 
     def names(self) -> list[tuple[bytes, bool]]:
         """Each dotted path, and whether it held text that is too long to search."""

@@ -17,6 +17,7 @@ from relive.errors import FilterError
 
 FLAGS = ("success", "finished")
 _REALS = ("reward", "quality", "created", "last_used")
+_NUMBER_BYTES = len(keys.real(0.0))
 
 
 class Test(NamedTuple):
@@ -82,6 +83,9 @@ class Binder:
         if source.kind == "step" and operator == "equal":
             operator = "word" if facts.is_summarised(operands["value"]) else operator
             operands["value"] = operands["name"] + operands["value"] + facts.ENTRY
+        if source.kind == "step" and operator == "range":
+            operands["under"] = operands["low"][:_NUMBER_BYTES]
+            operands["over"] = operands["high"].removesuffix(b"\0")[:_NUMBER_BYTES] + b"\xff"
         for role, value in operands.items():
             is_list = type(value) is list
             self.values[f"{role}{self.slots}"] = (
@@ -232,7 +236,13 @@ def _step_test(test: Test, entries: Expression) -> Expression:
     start = position(entries, test.param("name"))
     if test.operator == "null":
         return start == constant(0)
-    rest = sa.func.substr(entries, sa.cast(start + sa.func.length(test.param("name")), sa.Integer))
-    end = position(rest, sa.literal(facts.ENTRY, Bytes)) - constant(1)
-    value = sa.func.substr(rest, constant(1), sa.cast(end, sa.Integer), type_=Bytes)
-    return sa.case((start > constant(0), value_test(test, value)), else_=sa.false())
+    first = sa.cast(start + sa.func.length(test.param("name")), sa.Integer)
+    end = position(sa.func.substr(entries, first), sa.literal(facts.ENTRY, Bytes)) - constant(1)
+    value = sa.func.substr(entries, first, sa.cast(end, sa.Integer), type_=Bytes)
+    exact = sa.case((start > constant(0), value_test(test, value)), else_=sa.false())
+    if test.operator != "range":
+        return exact
+    # Each search costs as much as reading the step, and one is enough to rule most numbers out.
+    glimpse = sa.func.substr(entries, first, constant(_NUMBER_BYTES), type_=Bytes)
+    is_near = glimpse.between(test.param("under"), test.param("over"))
+    return sa.case((is_near, exact), else_=sa.false())

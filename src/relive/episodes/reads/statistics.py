@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Expression, Query, Statement, constant, param, statement
-from relive.episodes.database.tables import Real, episodes
+from relive.episodes.database.tables import Bytes, Real, episodes, labels
 from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import FLAGS, value_of
@@ -110,11 +110,25 @@ _square = sa.case(
 _VARIANCE = Statement(sa.select(func.avg(_square)).where(column.quality.is_not(None)))
 
 
+_HOLDERS = Statement(
+    sa.select(func.count()).where(labels.c.name == param("name", Bytes)).group_by(labels.c.key)
+)
+
+
+def _strata(everything: Selection, source: Source) -> list[int]:
+    """How many episodes have each value, or none. A label's index alone tells."""
+    if source.column:
+        return [row[1] for row in _totals_by(everything, source)]
+    counts = [count for (count,) in everything.tx.rows(_HOLDERS, name=keys.text(source.name))]
+    without = everything.tx.state.episodes - sum(counts)
+    return [*counts, without] if without else counts
+
+
 def health(everything: Selection, by: str, version: int | None) -> dict[str, float]:
     tx = everything.tx
     size = tx.state.episodes
     source = everything.names.of_episodes(tx, by, "by")
-    shares = [row[1] / size for row in _totals_by(everything, source)]
+    shares = [count / size for count in _strata(everything, source)]
     newest = indexes.newest_version(tx) if version is None else version
     ((quality, staleness, replayed),) = tx.rows(_MEANS, version=newest)
     quality, staleness = quality or 0.0, float(staleness or 0.0)

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import relive
-from relive.errors import FieldError, FormatError
+from relive.errors import CapacityError, FieldError, FormatError
 from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import Step
 from relive.formats.report import Report
+
+_OUTCOME = ("reward", "success", "quality", "version", "group")
 
 
 def transformed(
@@ -52,6 +54,7 @@ class _Growth(ExitStack):
         super().__init__()
         self._store = store
         self._grown: relive.EpisodeStore | None = None
+        self._given: dict[Any, list[str]] = {}
         self.known = 0
 
     def others(self, episodes: Iterable[Any], growing: Container[Any]) -> Iterator[Any]:
@@ -65,6 +68,7 @@ class _Growth(ExitStack):
                 self.known += 1
             elif _are_among(held.steps, episode["steps"]):
                 self._waiting().add(episode)
+                self._given[label] = [name for name in _OUTCOME if episode.get(name) is not None]
                 self.known += 1
             else:
                 yield episode  # The store refuses it, and says why.
@@ -79,12 +83,22 @@ class _Growth(ExitStack):
     def apply(self, report: Report) -> None:
         if self._grown is None:
             return
+        extended = 0
         for episode in self._grown:
             # The newcomers may have evicted it.
-            if episode.id is not None and (held := self._store.get(episode.id)) is not None:
-                task = episode.task if held.task == held.id else held.task
-                self._store.update(episode.id, steps=episode.steps, task=task)
-        report.note(f"Stored episodes that had grown were extended: {len(self._grown):,}.")
+            if episode.id is None or (held := self._store.get(episode.id)) is None:
+                continue
+            given = {name: getattr(episode, name) for name in self._given[episode.id]}
+            task = episode.task if held.task == held.id else held.task
+            try:
+                self._store.update(
+                    episode.id, steps=episode.steps, task=task, tags=episode.tags, **given
+                )
+                extended += 1
+            except CapacityError:
+                report.leave_out("new steps of episodes that would outgrow max_steps")
+        if extended:
+            report.note(f"Stored episodes that had grown were extended: {extended:,}.")
 
 
 def _are_among(steps: list[Step], others: list[Step]) -> bool:
