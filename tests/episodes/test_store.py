@@ -363,3 +363,11 @@ def test_remove_refuses_an_empty_list_of_conditions(store):
     with pytest.raises(ArgumentError, match="needs a filter"):
         store.remove({"and_": []})
     assert len(store) == 1
+
+
+@pytest.mark.parametrize("id_", ["c67f", "23e5-b"])
+def test_an_id_given_to_remove_is_not_read_as_a_filter(store, id_):
+    store.add(id=id_, task="t")
+    with pytest.raises(ArgumentError, match=r"F\.id =="):
+        store.remove(id_)
+    assert store.remove(F.id == id_) == 1

@@ -59,6 +59,10 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
     is_buffer = stored in ("snapshot", "mapped")
     if options.append and is_buffer:
         return _append_steps(options, dest, stored == "mapped")
+    if stored == "database" and not options.force:
+        raise ArgumentError(
+            f"{dest} is an episode store, and these are steps. Choose another DEST."
+        )
     in_place = stored == "snapshot" and options.force and not options.mapped
     if not in_place:
         places.check_replaceable(dest, options.force, ", or --append to add to it" * is_buffer)

@@ -18,6 +18,7 @@ from relive.episodes.draws.weights import Weight
 from relive.episodes.encoding import records
 from relive.episodes.encoding.spool import Spool
 from relive.episodes.episode import Episode, Group, Label
+from relive.episodes.filters.expressions import F
 from relive.episodes.filters.names import Names, tags_in_use
 from relive.episodes.filters.parsing import Where, as_filter
 from relive.episodes.filters.selection import Selection
@@ -111,6 +112,8 @@ class EpisodeStore:
 
     def remove(self, where: Where) -> int:
         """Delete the matching episodes, and return how many there were."""
+        if isinstance(where, str) and self.count(F.id == where):
+            raise ArgumentError(f"remove takes a filter, not an id. Pass F.id == {where!r}.")
         condition = as_filter(where)
         if condition is None or not condition.tests:
             raise ArgumentError("remove needs a filter. To remove everything, call clear().")

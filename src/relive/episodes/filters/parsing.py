@@ -60,7 +60,7 @@ def _parse(text: str) -> Filter:
     try:
         tree = ast.parse(f"({text}\n)", mode="eval")
     except (SyntaxError, ValueError) as error:
-        reason = getattr(error, "msg", str(error))
+        reason = getattr(error, "msg", str(error)).partition(". Maybe")[0]
         raise FilterError(
             f"Cannot read the filter {text!r:.200}: {reason}. "
             "Write it as in Python: level >= 2 and task == 'a'."
