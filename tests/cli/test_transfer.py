@@ -120,7 +120,7 @@ def test_a_training_set_is_exported_with_its_notes(relive_):
     ("command", "message"),
     [
         ("import steps.csv run", "--force to replace it, or --append"),
-        ("import steps.csv runs.db", "--force"),
+        ("import steps.csv runs.db", "is an episode store"),
         ("import trials.jsonl run", "--force"),
         ("import trials.jsonl notes/todo", "--force"),
         ("import steps.csv notes --force", "other files in it, such as todo"),
@@ -173,10 +173,3 @@ def test_a_column_can_be_left_out_as_the_error_advises(relive_):
     assert "is --column episode=." in relive_("import", "clicks.csv", "run").err
     result = relive_("import", "clicks.csv", "run", "--column", "episode=", "--json")
     assert result.json["total"] == 2
-
-
-def test_steps_for_a_store_are_refused_without_the_advice_to_replace_it(relive_):
-    relive_("import", "trials.jsonl", "runs.db")
-    result = relive_("import", "steps.csv", "runs.db")
-    assert (result.status != 0, "--force" in result.err) == (True, False)
-    assert "is an episode store" in result.err
