@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import mmap
 import multiprocessing
 import os
 import statistics
@@ -14,6 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 SECONDS_PER_TURN = 0.02
 DATA_VARIABLE = "RELIVE_BENCHMARK_DATA"
@@ -91,6 +94,19 @@ def data_folder(name: str) -> Iterator[Path]:
         folder = Path(os.environ.get(DATA_VARIABLE, temporary), name)
         folder.mkdir(parents=True, exist_ok=True)
         yield folder
+
+
+@contextmanager
+def in_memory(path: str | Path) -> Iterator[None]:
+    """Keep a file in the system's cache, from which some virtual machines soon drop idle pages.
+
+    Open the file as a database only within this: closing it here would drop SQLite's locks.
+    """
+    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+        start = np.frombuffer(pages, np.uint8).ctypes.data
+        if ctypes.CDLL(None).mlock(ctypes.c_void_p(start), ctypes.c_size_t(len(pages))):
+            print(f"{path} may leave the cache: raise `ulimit -l` to keep it.", file=sys.stderr)
+        yield
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -21,7 +21,14 @@ import numpy as np
 
 import relive
 from benchmarks import atari
-from benchmarks.harness import data_folder, in_fresh_process, interleave, medians, seconds
+from benchmarks.harness import (
+    data_folder,
+    in_fresh_process,
+    in_memory,
+    interleave,
+    medians,
+    seconds,
+)
 from benchmarks.report import RELIVE, Result, at_most, count
 from benchmarks.store.places import Contents, kept_file
 from benchmarks.workload import episodes
@@ -36,7 +43,9 @@ def run(quick: bool) -> Iterator[Result]:
     with data_folder("stores") as stores, data_folder("viewer") as folder:
         store = kept_file(stores, Contents(relive.EpisodeStore, steps // 5))
         vectors, pixels = (built(folder, build, steps) for build in (build_vectors, build_pixels))
-        yield from time_pages(f"{count(steps // 5)} episodes", store, store_pages(store), rounds)
+        with in_memory(store):
+            title = f"{count(steps // 5)} episodes"
+            yield from time_pages(title, store, store_pages(store), rounds)
         pages = buffer_pages(steps // 2)
         yield from time_pages(f"{count(steps)} steps", vectors, pages, rounds)
         pages["one frame"] = address("frame.png", field="obs", id=steps // 2)

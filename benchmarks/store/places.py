@@ -5,12 +5,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import data_folder
+from benchmarks.harness import data_folder, in_memory
 from benchmarks.store import workload
 
 _LOAD_BATCH = 10_000
@@ -60,7 +60,10 @@ def in_files(*contents: Contents) -> Iterator[list[str]]:
         kept = [kept_file(folder, each) for each in contents]
         copies = [shutil.copy(path, scratch) for path in kept]
         os.sync()
-        yield copies
+        with ExitStack() as stack:
+            for copy in copies:
+                stack.enter_context(in_memory(copy))
+            yield copies
 
 
 @contextmanager
