@@ -44,7 +44,7 @@ class Facts:
 
     def _keep_first_of_each(self) -> None:
         """`{"a.b": 1, "a": {"b": 2}}` has one path twice, and all tests must see the same value."""
-        held = []
+        held: list[bytes] = []
         for index, row in enumerate(self.rows):
             first: dict[bytes, bytes] = {}
             for fact in row.split(ENTRY)[1:-1]:
