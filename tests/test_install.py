@@ -98,6 +98,30 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert list(tmp_path.rglob("*.nb[ic]")) == []
 
 
+EVERY_KIND_OF_KERNEL = """
+import sys, numpy as np, relive
+plain = relive.ReplayBuffer(9, sampler=relive.Prioritized())
+pixels = relive.ReplayBuffer(9, fields={"obs": relive.Field(stack_axis=0, compress=True)})
+for buffer in (plain, pixels):
+    ids = buffer.extend(obs=np.zeros((4, 2, 9)), next_obs=np.zeros((4, 2, 9)), reward=[1, 2, 3, 4])
+    buffer.update_priorities(buffer.sample(2, n_step=2).ids, 1.0)
+    buffer.update(ids, reward=5.0), buffer.remove(ids[:1]), buffer.end_episode()
+    buffer.sample_sequences(1, 2), buffer.sample(3, replace=False), buffer.sample_episodes(1)
+    buffer.locate(buffer.shift(ids[1:], 1)), buffer.check()
+rollout = relive.RolloutBuffer(1)
+rollout.add(reward=[1.0], value=[0.0])
+rollout.compute_advantages(0.0)
+with open("steps.csv", "w") as file:
+    file.write("obs,action,reward\\n" + '"[0.5, 1e-3]",1,2.5\\n' * 9000)
+print(len(relive.read("steps.csv")), "numba.np.arraymath" in sys.modules)
+"""
+
+
+def test_cached_kernels_run_without_loading_the_compiler(tmp_path):
+    python("-c", EVERY_KIND_OF_KERNEL, cwd=tmp_path)
+    assert python("-c", EVERY_KIND_OF_KERNEL, cwd=tmp_path) == "9000 False"
+
+
 def test_every_kernel_is_compiled_through_those_decorators():
     """So what holds for the tiny kernel holds for a buffer, which takes far longer to compile."""
     direct = re.compile(r"(@|numba\.|from numba import .*)\b(n?jit|(gu)?vectorize|cfunc)\b")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 import xxhash
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,7 +31,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba would first import its whole compiler, and SciPy, which doubles a warm start.
+            # Compiled code needs only the runtime.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:
             with suppress(Exception):
                 self.flush()
