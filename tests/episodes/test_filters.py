@@ -262,6 +262,33 @@ def test_a_step_key_without_its_prefix_removes_nothing(store):
     assert (len(store), store.count(F.agent == "coder")) == (2, 1)
 
 
+CALLS = [{"function": {"name": "bash"}}]
+
+
+@pytest.mark.parametrize(
+    ("write", "path", "holder"),
+    [
+        (lambda s: s.add(task="t", steps=[{"calls": CALLS}]), "steps.calls", "steps.calls"),
+        (lambda s: s.append("e", {"a": {"b": ["x", *CALLS]}}), "steps.a.b", "steps.a.b"),
+        (lambda s: s.add_many([{"task": "t", "tools": CALLS}]), "tools", "tags.tools"),
+        (lambda s: s.update(s.add(task="t"), env={"tools": CALLS}), "env.tools", "tags.env.tools"),
+    ],
+)
+def test_a_path_into_a_list_removes_nothing(store, write, path, holder):
+    write(store)
+    with pytest.raises(FilterError, match=f"{holder} holds a list"):
+        store.remove(f"{path}.function.name != 'bash'")
+    assert (store.count(f"{path} is not None"), store.check()) == (1, [])
+
+
+def test_a_path_below_anything_else_counts_as_absent(store):
+    store.add(task="t", steps=[{"info": {}, "ids": [1], "both": CALLS}], calls=CALLS)
+    store.add(task="t", steps=[{"both": {"name": "bash"}}])
+    for path in ("info.error", "ids.first", "calls.function"):
+        assert store.count(f"steps.{path} is None") == 2
+    assert store.count(F.steps.both.name == "bash") == 1
+
+
 def test_filters_at_the_limits_run(store):
     store.add(task="t", steps=[{"n": "b"}], level=1)
     deep = F.steps.n > "a"

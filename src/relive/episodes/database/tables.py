@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 FORMAT = 1
 HEADER = -1  # the `start` of the chunk that holds an episode's task, group and tags
-TAG, STEP = 0, 1  # the scopes of a name
+TAG, STEP, LIST = 0, 1, 2  # the scopes of a name
 
 metadata = sa.MetaData()
 

@@ -32,6 +32,7 @@ class Facts:
         self._markers: dict[bytes, dict[Any, bytes]] = {}  # by the path to a dict, then its key
         self._long: set[bytes] = set()
         self.words: set[bytes] = set()
+        self.lists: set[bytes] = set()  # the paths of lists of dicts, as a filter writes them
         self.rows = []
         for step in steps:
             parts: list[bytes] = []
@@ -97,5 +98,7 @@ class Facts:
                 continue
             elif is_summarised(key := keys.encode(value)):
                 self.words.add(marked + key)
+            elif keys.is_list_of_dicts(value):
+                self.lists.add(b"steps." + marked[1:-1])
             parts.append(marked)
             parts.append(key)

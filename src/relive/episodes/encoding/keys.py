@@ -7,6 +7,7 @@ range of its own: no comparison crosses kinds, and no collation or NUL can inter
 import math
 import struct
 from binascii import hexlify
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -103,6 +104,19 @@ def flatten(fields: dict[Any, Any], prefix: str = "") -> dict[str, bytes]:
             if type(value) is dict:
                 found.update(flatten(value, f"{prefix}{name}."))
     return found
+
+
+def lists_of_dicts(fields: dict[Any, Any], prefix: str) -> Iterator[str]:
+    """The dotted path of each value that a filter's dots seem to enter, but do not."""
+    for name, value in fields.items():
+        if type(value) is dict:
+            yield from lists_of_dicts(value, f"{prefix}{name}.")
+        elif is_list_of_dicts(value):
+            yield f"{prefix}{name}"
+
+
+def is_list_of_dicts(value: Any) -> bool:
+    return type(value) is list and dict in map(type, value)
 
 
 def step_order(step: dict[str, Any]) -> bytes:

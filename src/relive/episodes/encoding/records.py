@@ -31,6 +31,7 @@ class Header(msgspec.Struct, array_like=True):
     data: bytes
     size: int
     labels: list[tuple[bytes, bytes]]
+    lists: set[bytes]
     cohort: bytes
     grouped: bool
 
@@ -42,6 +43,7 @@ class Body(msgspec.Struct, array_like=True):
     size: int
     facts: list[bytes]
     names: list[tuple[bytes, bool]]
+    lists: set[bytes]
     summary: bytes | None
 
 
@@ -190,14 +192,16 @@ def header_of(task: Label, group: Label | None, tags: dict[str, Any]) -> Header:
     labels = [label for label in named if len(label[0]) <= keys.MAX_NAME_BYTES]
     shared = b"t" + found["task"] if group is None else b"g" + found["group"]
     cohort = xxhash.xxh3_128_digest(shared)
-    return Header(codec.compress(raw), len(raw), labels, cohort, group is not None)
+    lists = set(map(keys.text, keys.lists_of_dicts(tags, "tags.")))
+    return Header(codec.compress(raw), len(raw), labels, lists, cohort, group is not None)
 
 
 def _body_of(steps: list[Step]) -> Body:
     raw = codec.pack_steps(steps)
     check_size(len(raw), len(steps))
     facts = Facts(steps)
-    return Body(codec.compress(raw), len(raw), facts.rows, facts.names(), facts.summary())
+    seen = facts.rows, facts.names(), facts.lists, facts.summary()
+    return Body(codec.compress(raw), len(raw), *seen)
 
 
 def id_key(value: Any) -> bytes:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from relive.episodes.database import tables
 from relive.episodes.database.sql import Statement, among, constant, param, statement
-from relive.episodes.database.tables import STEP, TAG, Bytes, names
+from relive.episodes.database.tables import LIST, STEP, TAG, Bytes, names
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.filters.expressions import Name
@@ -70,12 +70,17 @@ class Names:
                 if long and not stored[name]:
                     tx.run(_MARK_LONG, scope=scope, name=name)
             elif scope == TAG or long or tx.state.step_names < _MAX_STEP_NAMES:
-                tx.state.step_names += scope == STEP
+                tx.state.step_names += scope != TAG
                 rows.append((scope, name, 0, int(long)))
             else:
                 fresh.discard((scope, name, False))
         tx.insert(tables.names, rows)
         tx.after_commit.append(lambda: self._known.update(fresh))
+
+    def register_lists(self, tx: Transaction, found: Iterable[set[bytes]]) -> None:
+        """Record the paths that held a list of dicts."""
+        if paths := [(path, False) for each in found for path in each]:
+            self.register(tx, LIST, paths)
 
     def resolve(self, tx: Transaction, *candidates: str) -> Source:
         """The first candidate that the store has seen, else the first, unless it looks misspelt."""
@@ -85,6 +90,7 @@ class Names:
                 return source
         if sources[0] == Source("label", candidates[0]):
             self._check_prefix(tx, candidates[0])
+        _check_lists(tx, sources[0])
         _check_spelling(tx, sources[0])
         return sources[0]
 
@@ -168,6 +174,17 @@ def holders_of(tx: Transaction, name: str) -> int:
 
 def held_long_text(tx: Transaction, step_key: str) -> bool:
     return any(long for _, long in tx.rows(_ONE, scope=STEP, name=keys.text(step_key)))
+
+
+def _check_lists(tx: Transaction, source: Source) -> None:
+    """Taken as absent, `F.steps.tool_calls.function.name != "x"` would match everything."""
+    parts = ["steps" if source.kind == "step" else "tags", *source.name.split(".")]
+    outer = [keys.text(".".join(parts[:count])) for count in range(2, len(parts))]
+    if found := outer and tx.column(_SOME, scope=LIST, names=outer):
+        raise FilterError(
+            f"{keys.decode(max(found))} holds a list, and dots do not enter lists. To filter on "
+            f"{parts[-1]!r}, also store it under a key of the step or in a tag."
+        )
 
 
 def _check_spelling(tx: Transaction, source: Source) -> None:

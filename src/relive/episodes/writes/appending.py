@@ -136,6 +136,7 @@ class StepLog:
             rows.append((self._seq, position, seen, step_id, sort_key, reward))
         self._tx.insert(steps, rows)
         self._names.register(self._tx, STEP, facts.names())
+        self._names.register_lists(self._tx, [facts.lists])
         self._summary = facts.summary(self._summary)
 
     def _join(self, start: int, tail: bytes) -> None:

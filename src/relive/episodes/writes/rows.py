@@ -75,6 +75,7 @@ def insert(tx: Transaction, names: Names, records: Sequence[Record]) -> range:
     tx.insert(chunks, chunk_rows)
     tx.insert(tables.steps, step_rows)
     names.register(tx, STEP, chain.from_iterable(record.body.names for record in records))
+    names.register_lists(tx, (record.body.lists for record in records))
     _insert_labels(tx, names, seqs, [record.header for record in records])
     rule = settings_from(state.retention).keep
     if isinstance(rule, Best):
@@ -126,4 +127,5 @@ def _insert_labels(
     tx.insert(labels, rows)
     held = Counter(row[1] for row in rows)
     names.register(tx, TAG, ((name, False) for name in held))
+    names.register_lists(tx, (header.lists for header in headers))
     count_holders(tx, held, 1)
