@@ -182,6 +182,20 @@ def test_a_folder_that_cannot_be_replaced_is_put_back(tmp_path, monkeypatch):
     assert (list(tmp_path.iterdir()), (folder / "log.csv").read_text()) == ([folder], "old\n")
 
 
+def test_output_is_on_disk_before_it_is_named_and_named_before_the_old_goes(tmp_path, disk_events):
+    parent = tmp_path.stat().st_ino
+    with atomic_path(tmp_path / "file") as draft:
+        draft.write_text("new")
+    assert disk_events == [(tmp_path / "file").stat().st_ino, "rename", parent]
+
+    file = saved(tmp_path / "set", "old")
+    disk_events.clear()
+    with atomic_path(file.parent) as draft:
+        saved(draft, "new")
+    synced = [file.stat().st_ino, file.parent.stat().st_ino]
+    assert disk_events == [*synced, "rename", "rename", parent, "delete"]
+
+
 def test_write_refuses_what_it_cannot_do(buffer, tmp_path):
     buffer.save(tmp_path / "kept")
     with pytest.raises(relive.ArgumentError, match="holds a snapshot"):

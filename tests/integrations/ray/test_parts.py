@@ -13,6 +13,7 @@ from relive.integrations.ray import _blocks, _folder
 from relive.integrations.ray._ids import Numbering
 from relive.integrations.ray._mail import Request
 from relive.integrations.ray._shard.draws import draw
+from relive.integrations.ray._spec import Spec
 
 
 def packed(values):
@@ -67,3 +68,14 @@ def test_a_manifest_of_the_first_format_can_be_read(tmp_path):
         "sampler": relive.Prioritized(0.5, 0.4, 0.1),
         "fields": {"obs": relive.Field(**field)},
     }
+
+
+def test_old_shards_go_only_once_the_new_manifest_is_on_disk(tmp_path, disk_events):
+    for _ in ("old", "new"):
+        disk_events.clear()
+        spec = Spec(8, 1, None, relive.Uniform(), None, 0, 1, 0.0, 1, 1.0)
+        _folder.shard_folder(tmp_path, spec.lineage, 0).mkdir()
+        _folder.write(tmp_path, spec, spec.sampler)
+    paths = (tmp_path / _folder.MANIFEST, tmp_path, tmp_path.parent)
+    manifest, *folders = (path.stat().st_ino for path in paths)
+    assert disk_events == [manifest, "rename", *folders, "delete"]

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import zstandard
 
+from relive._disk import sync_file, sync_folder
 from relive.errors import ReliveError, StorageError
 
 _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
@@ -59,14 +60,13 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _put_in_place(draft: Path, target: Path) -> None:
-    for file in draft.rglob("*") if draft.is_dir() else [draft]:
-        if file.is_file():
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+    for path in [*draft.rglob("*"), draft]:
+        (sync_folder if path.is_dir() else sync_file)(path)
     if target.exists() and target.is_dir() == draft.is_dir():
         shutil.copymode(target, draft)
     if not (draft.is_dir() and target.is_dir()):
         draft.replace(target)
+        sync_folder(target.parent)
         return
     old = target.rename(draft.with_suffix(".old"))
     try:
@@ -74,4 +74,5 @@ def _put_in_place(draft: Path, target: Path) -> None:
     except BaseException:
         old.rename(target)
         raise
+    sync_folder(target.parent)
     shutil.rmtree(old)

@@ -1,13 +1,13 @@
 """A saved `ShardedBuffer`: an ordinary snapshot for each shard, and a manifest written last."""
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from relive._disk import sync_file, sync_folder
 from relive.errors import FormatError, StorageError
 from relive.integrations.ray._arguments import MANIFEST, checked_limits
 from relive.integrations.ray._spec import Sampler, Spec, new_token
@@ -44,11 +44,11 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
     }
     draft = folder / f"{MANIFEST}.{new_token()}.part"
     try:
-        with draft.open("w") as file:
-            json.dump(manifest, file)
-            file.flush()
-            os.fsync(file.fileno())
+        draft.write_text(json.dumps(manifest))
+        sync_file(draft)
         draft.replace(folder / MANIFEST)
+        sync_folder(folder)  # Before the shards that the old manifest names are deleted.
+        sync_folder(folder.parent)
     except OSError as error:
         raise StorageError(f"Cannot write to {folder}: {error}") from error
     finally:

@@ -11,10 +11,10 @@ from typing import Annotated, Any, BinaryIO, NamedTuple
 import msgspec
 import xxhash
 
+from relive._disk import sync_file, sync_folder
 from relive._tensors import Array
 from relive.errors import FormatError
 from relive.steps.keeping import documents
-from relive.steps.keeping.disk import sync_file, sync_folder
 from relive.steps.state.arrays import Span
 
 CHUNK_BYTES = 2**18

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from relive._arguments import whole
+from relive._disk import sync_folder
 from relive.errors import FormatError, StorageError
 from relive.steps.keeping import copies, documents
 from relive.steps.keeping.chunks import (
@@ -24,8 +25,8 @@ from relive.steps.keeping.chunks import (
     pieces,
     read_chunk,
 )
-from relive.steps.keeping.disk import folder_in_use, sync_folder
 from relive.steps.keeping.metadata import as_json
+from relive.steps.keeping.snapshot_lock import folder_in_use
 from relive.steps.state import rebuild
 from relive.steps.state.arrays import Span
 from relive.steps.state.handle import Handle

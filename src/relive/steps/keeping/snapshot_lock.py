@@ -1,9 +1,9 @@
-"""Locking a snapshot's folder and forcing it to disk, as far as the system allows."""
+"""Locking a snapshot's folder, as far as the system allows."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from relive.errors import StorageError
@@ -44,17 +44,3 @@ def _busy(folder: Path) -> StorageError:
         f"{folder} is being saved or loaded, and this call interrupted another, so it cannot wait. "
         "In a signal handler, set a flag and save from the main loop, or save to another folder."
     )
-
-
-def sync_file(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-def sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Not every system can open or sync a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
