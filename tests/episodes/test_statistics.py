@@ -3,6 +3,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from relive import ArgumentError, F, NotEnoughData
@@ -81,3 +82,26 @@ def test_the_episodes_without_a_tag_are_a_stratum_of_their_own(store):
     store.add_many({"task": "t", **topic} for topic in topics)
     health = store.health(by="topic")
     assert (health["strata"], health["entropy"]) == (3, pytest.approx(1.5 * math.log(2)))
+
+
+def test_figures_without_a_filter_are_those_of_one_that_all_pass(store):
+    random = np.random.default_rng(0)
+    levels = [None, 1, 2.5, "hard", *("x" * 200 + end for end in "dcba")]
+    for number in range(120):
+        store.add(
+            task=f"task-{number % 7}",
+            group=[None, number // 4, number // 4, f"alone-{number}"][random.integers(4)],
+            level=levels[random.integers(len(levels))],
+            version=[None, 2, 1][random.integers(3)],
+            reward=[None, 0.0, 0.0, 0.25][random.integers(4)],
+            success=[None, False, True][random.integers(3)],
+            finished=random.random() < 0.8,
+            steps=[{}] * (number % 3),
+        )
+    store.remove(F.task == "task-3")
+    everything = F.length >= 0
+    for by in ("level", "task", "group", "version", "unseen"):
+        assert list(store.stats(by).items()) == list(store.stats(by, everything).items())
+    counts = [store.count_groups(informative=informative) for informative in (True, False)]
+    assert counts == [len(store.groups(informative=flag)) for flag in (True, False)]
+    assert 0 < counts[0] < counts[1]

@@ -8,6 +8,7 @@ from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import (
     Expression,
     Query,
+    Statement,
     constant,
     paged,
     param,
@@ -17,6 +18,7 @@ from relive.episodes.database.sql import (
 from relive.episodes.database.tables import cohorts as cohort_table
 from relive.episodes.database.tables import episodes
 from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters.conditions import Junction, condition
 from relive.episodes.filters.selection import Plan, Selection, in_span
 from relive.episodes.reads import fetching
@@ -85,6 +87,17 @@ def page(
     return fetching.fetch_groups(selection.tx, members)
 
 
+_TALLIES = Statement(
+    sa.select(cohort_table.c.tally, sa.func.count())
+    .where(cohort_table.c.size >= param("size"))
+    .group_by(cohort_table.c.tally)
+)
+
+
 def count(selection: Selection, informative: bool) -> int:
+    if not selection.is_filtered:
+        rows = selection.tx.rows(_TALLIES, size=2 if informative else 1)
+        tallies = ((Tally.unpack(data), alike) for data, alike in rows)
+        return sum(n for tally, n in tallies if (not tally.is_flat if informative else tally.size))
     query = _count(selection.for_listing().plan, informative)
     return int(selection.tx.value(query, **selection.values, size=1))

@@ -22,23 +22,41 @@ def _real(value: Expression) -> Expression:
     return sa.cast(value, Real)
 
 
+def _sums(row: Any) -> list[Expression]:
+    return [
+        *(func.count(), func.count(row.success), func.sum(row.success)),
+        *(func.count(row.reward), func.sum(row.reward), func.sum(_real(row.length))),
+    ]
+
+
 @statement
 def _totals(plan: Plan, by: str | None) -> Query:
     value = sa.null() if by is None else value_of(by, "field")
-    if by not in (None, "", "id"):
-        value = value + constant(0)  # a scan and a sort beat a walk through the column's index
+    if by not in (None, "", "id") and plan.shape.parts:
+        value = value + constant(0)  # sorting the matches beats a walk through the column's index
     rows = sa.select(value.label("value"), column.success, column.reward, column.length)
     row = rows.where(*plan.where()).subquery().c
-    sums = (
-        *(func.count(), func.count(row.success), func.sum(row.success)),
-        *(func.count(row.reward), func.sum(row.reward), func.sum(_real(row.length))),
-    )
     if by is None:
-        return sa.select(sa.null(), *sums)
-    return sa.select(row.value, *sums).group_by(row.value).order_by(row.value.nulls_last())
+        return sa.select(sa.null(), *_sums(row))
+    return sa.select(row.value, *_sums(row)).group_by(row.value).order_by(row.value.nulls_last())
+
+
+@statement
+def _totals_of_holders() -> Query:
+    """A label's index lists its holders value by value, so they need no sorting."""
+    query = sa.select(func.min(labels.c.episode).label("seq"), *_sums(column))
+    query = query.join_from(labels, episodes, labels.c.episode == column.seq)
+    totals = query.where(labels.c.name == param("field", Bytes)).group_by(labels.c.key).subquery()
+    value = value_of("", "field", totals).label("value")
+    return sa.select(value, *list(totals.c)[1:]).order_by(value)
 
 
 def _totals_by(selection: Selection, source: Source | None) -> list[Row]:
+    if source and not source.column and not selection.shape.parts:
+        rows = selection.tx.rows(_totals_of_holders(), field=keys.text(source.name))
+        if sum(row[1] for row in rows) < selection.tx.state.episodes:
+            rows += _totals_by(selection.having(source, "null"), None)
+        return rows
     query = _totals(selection.for_listing().plan, source and source.column)
     field = keys.text(source.name) if source else b""
     return selection.tx.rows(query, **selection.values, field=field)
