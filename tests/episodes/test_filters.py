@@ -276,9 +276,27 @@ CALLS = [{"function": {"name": "bash"}}]
 )
 def test_a_path_into_a_list_removes_nothing(store, write, path, holder):
     write(store)
-    with pytest.raises(FilterError, match=f"{holder} holds a list"):
+    with pytest.raises(FilterError, match=f"{holder} has held a list"):
         store.remove(f"{path}.function.name != 'bash'")
     assert (store.count(f"{path} is not None"), store.check()) == (1, [])
+
+
+def test_a_path_into_a_steps_list_is_refused_however_it_is_written(store):
+    store.add(task="t", steps=[{"calls": CALLS}])
+    for where in (F.calls.id != "c", {"field": "exp_data.calls.id", "op": "ne", "value": "c"}):
+        with pytest.raises(FilterError, match=r"steps\.calls has held a list"):
+            store.remove(where)
+
+
+def test_lists_and_step_keys_each_have_their_own_limit(store, monkeypatch):
+    monkeypatch.setattr("relive.episodes.filters.names._MAX_NAMES", 3)
+    for number in range(4):
+        store.add(task="t", files={f"f{number}": CALLS})
+    store.add(task="t", steps=[{"critic": 1}])
+    for where in (F.critic == 1, F.files.f2.id == 1):
+        with pytest.raises(FilterError):
+            store.count(where)
+    assert store.count(F.files.f3.id == 1) == 0
 
 
 def test_a_path_below_anything_else_counts_as_absent(store):

@@ -107,7 +107,7 @@ def flatten(fields: dict[Any, Any], prefix: str = "") -> dict[str, bytes]:
 
 
 def lists_of_dicts(fields: dict[Any, Any], prefix: str) -> Iterator[str]:
-    """The dotted path of each value that a filter's dots seem to enter, but do not."""
+    """The dotted path of each list that holds a dict."""
     for name, value in fields.items():
         if type(value) is dict:
             yield from lists_of_dicts(value, f"{prefix}{name}.")

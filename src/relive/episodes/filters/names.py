@@ -1,5 +1,6 @@
 """The tag names and step keys that a store has seen, and what a name in a call refers to."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from difflib import SequenceMatcher
@@ -20,8 +21,8 @@ COLUMNS = (
     *("created", "uses", "last_used"),
 )
 LABELS = ("task", "group")
-# Dicts keyed by ids would grow the list for ever. Past this, step keys go without a spelling check.
-_MAX_STEP_NAMES = 10_000
+# Dicts keyed by ids would add names for ever. Past this, new step keys and lists go unrecorded.
+_MAX_NAMES = 10_000
 _NAME_SLOTS = [f"name{place}" for place in range(32)]
 
 _in_scope = names.c.scope == param("scope")
@@ -33,6 +34,7 @@ _SOME = Statement(
         _in_scope, among(names.c.name, param("names", Bytes))
     )
 )
+_HOW_MANY = Statement(sa.select(sa.func.count()).where(_in_scope))
 _MARK_LONG = Statement(names.update().where(_this).values(long_text=1))
 
 
@@ -64,13 +66,14 @@ class Names:
             return
         wanted = {name: long for _, name, long in sorted(fresh) if len(name) <= keys.MAX_NAME_BYTES}
         stored: dict[bytes, int] = dict(tx.rows(_SOME, scope=scope, names=list(wanted)))
-        rows = []
+        room = _room(tx, scope)
+        rows: list[tuple[int, bytes, int, int]] = []
         for name, long in wanted.items():
             if name in stored:
                 if long and not stored[name]:
                     tx.run(_MARK_LONG, scope=scope, name=name)
-            elif scope == TAG or long or tx.state.step_names < _MAX_STEP_NAMES:
-                tx.state.step_names += scope != TAG
+            elif long or len(rows) < room:
+                tx.state.step_names += scope == STEP
                 rows.append((scope, name, 0, int(long)))
             else:
                 fresh.discard((scope, name, False))
@@ -90,7 +93,9 @@ class Names:
                 return source
         if sources[0] == Source("label", candidates[0]):
             self._check_prefix(tx, candidates[0])
-        _check_lists(tx, sources[0])
+            sources.append(Source("step", candidates[0]))
+        for source in sources:
+            _check_lists(tx, source)
         _check_spelling(tx, sources[0])
         return sources[0]
 
@@ -128,6 +133,14 @@ class Names:
         if seen:
             tx.after_commit.append(lambda: self._known.add((scope, name, False)))
         return seen
+
+
+def _room(tx: Transaction, scope: int) -> float:
+    """How many more names the scope takes."""
+    if scope == TAG:
+        return math.inf
+    held: int = tx.state.step_names if scope == STEP else tx.value(_HOW_MANY, scope=scope)
+    return _MAX_NAMES - held
 
 
 def source_of(name: str) -> Source:
@@ -182,14 +195,14 @@ def _check_lists(tx: Transaction, source: Source) -> None:
     outer = [keys.text(".".join(parts[:count])) for count in range(2, len(parts))]
     if found := outer and tx.column(_SOME, scope=LIST, names=outer):
         raise FilterError(
-            f"{keys.decode(max(found))} holds a list, and dots do not enter lists. To filter on "
+            f"{keys.decode(max(found))} has held a list, and dots do not enter lists. To use "
             f"{parts[-1]!r}, also store it under a key of the step or in a tag."
         )
 
 
 def _check_spelling(tx: Transaction, source: Source) -> None:
     if source.kind == "step":
-        if tx.state.step_names >= _MAX_STEP_NAMES:
+        if tx.state.step_names >= _MAX_NAMES:
             return
         prefix, seen = "steps.", [keys.decode(name) for name in tx.column(_ALL, scope=STEP)]
     else:

@@ -17,6 +17,7 @@ from relive.episodes.database.sql import (
 )
 from relive.episodes.database.tables import cohorts as cohort_table
 from relive.episodes.database.tables import episodes
+from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters.conditions import Junction, condition
@@ -94,10 +95,16 @@ _TALLIES = Statement(
 )
 
 
+def _count_all(tx: Transaction, informative: bool) -> int:
+    """Without a filter, the tallies tell."""
+    rows = tx.rows(_TALLIES, size=2 if informative else 1)
+    if informative:
+        return sum(cohorts for tally, cohorts in rows if not Tally.unpack(tally).is_flat)
+    return sum(cohorts for tally, cohorts in rows if Tally.unpack(tally).size > 0)
+
+
 def count(selection: Selection, informative: bool) -> int:
     if not selection.is_filtered:
-        rows = selection.tx.rows(_TALLIES, size=2 if informative else 1)
-        tallies = ((Tally.unpack(data), alike) for data, alike in rows)
-        return sum(n for tally, n in tallies if (not tally.is_flat if informative else tally.size))
+        return _count_all(selection.tx, informative)
     query = _count(selection.for_listing().plan, informative)
     return int(selection.tx.value(query, **selection.values, size=1))

@@ -88,7 +88,7 @@ def _shown(source: Source, stored: Any) -> Any:
     if stored == keys.COMPOUND:
         raise ArgumentError(
             f"by={source.name!r} holds lists or dicts. Name a tag that holds text, numbers or "
-            f"bools, or a key inside the dict: '{source.name}.key'."
+            f"bools or, if it is a dict, a key inside it: '{source.name}.key'."
         )
     if isinstance(stored, bytes):
         return keys.decode(stored)
