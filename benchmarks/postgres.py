@@ -1,10 +1,8 @@
 """postgres: the topics `store` and `scaling` on PostgreSQL, without the floor and the room. Each
 set of stores gets a throwaway cluster on loopback, with 4 GB of shared buffers and commits that
 wait for the disk. The stores are loaded in bulk, then vacuumed, analysed and checkpointed. Nothing
-is kept between runs, so scaling compares 25,000 episodes with 250,000; in the smaller, one task has
-too few episodes to fill a sample. There are 100 samples, rounds of 200 adds or 2 batches, and
-in scaling 15 rounds of draws and rounds of 100 adds. The targets beside the baseline are set for
-SQLite alone.
+is kept between runs. There are 100 samples, rounds of 200 adds or 2 batches, and in scaling 15
+rounds of draws and rounds of 100 adds. The targets beside the baseline are set for SQLite alone.
 """
 
 import dataclasses
@@ -20,5 +18,5 @@ def run(quick: bool) -> Iterator[Result]:
     work = store.QUICK if quick else (200_000, store.Effort(samples=100, adds=200, batches=2))
     for result in store.beside_peers(on_a_server, kinds, *work):
         yield dataclasses.replace(result, target=None)
-    growth = scaling.QUICK if quick else (25_000, scaling.Effort(draw_rounds=15, adds=100))
+    growth = scaling.QUICK if quick else (100_000, scaling.Effort(draw_rounds=15, adds=100))
     yield from scaling.as_it_grows(on_a_server, *growth)
