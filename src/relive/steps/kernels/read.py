@@ -39,6 +39,7 @@ from relive.steps.kernels.rows import episode_at, is_live, predecessor, row_of, 
 # window's last row and its next_x; the window's discount; then its sums of rewards.
 _LAST, _NEXT, _FACTORS, SUMS = (8 * BLOCK * part for part in range(1, 5))
 _FEW = 4
+_ROWS_ON_THEIR_WAY = 16
 
 
 @inline
@@ -189,19 +190,21 @@ def read(
 @kernel
 def windows(address: int, starts: Array, length: int, cross: bool, block: Array) -> int:
     """Start `block` with `length` ids from each start, padded with -1, and count the real ones."""
-    ring, ids, real = as_ring(address), int64s(address_of(block)), 0
-    head = as_state(ring.state).head
+    ring, ids, real = as_ring(address), int64s(address_of(block)), len(starts)
+    head, span = as_state(ring.state).head, min(ring.row_bytes, 256)
+    ahead = 2 + _ROWS_ON_THEIR_WAY // len(starts)
     for window in range(len(starts)):
-        step_id = starts[window]
-        stride = step_of(ring, step_id).next
-        for ahead in range(1, min(length, 64)):  # Streams usually take turns in a fixed order.
-            prefetch(row_of(ring, min(step_id + ahead * stride, head)))
-        for i in range(window * length, (window + 1) * length):
-            ids[i] = step_id
-            if step_id >= 0:
-                step, real = step_of(ring, step_id), real + 1
-                goes_on = step.next != 0 and (cross or not step.flags & LAST)
-                step_id = step_id + step.next if goes_on else -1
+        ids[window * length] = starts[window]
+    for time in range(1, length):  # All windows move together, so misses overlap.
+        for i in range(time, len(starts) * length, length):
+            step_id, ids[i] = ids[i - 1], -1
+            if step_id < 0:
+                continue
+            step = step_of(ring, step_id)
+            if step.next != 0 and (cross or not step.flags & LAST):
+                ids[i], real = step_id + step.next, real + 1
+                # Streams usually take turns in a fixed order.
+                prefetch_span(row_of(ring, min(step_id + ahead * step.next, head)), span)
     return real
 
 
