@@ -1,7 +1,7 @@
 """startup: in a new interpreter that has imported NumPy, the time to import relive, make a
 prioritized buffer, add a step, sample with 3-step returns and update the priorities. Numba's cache
-is an empty folder for the cold figure (one run), and that folder afterwards for the warm one
-(the median of 5 runs).
+is an empty folder for the cold figure (the median of 3 runs), and that folder afterwards for the
+warm one (of 6).
 """
 
 import os
@@ -30,9 +30,12 @@ print(time.perf_counter() - start)
 
 
 def run(quick: bool) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as cache:
-        cold = first_calls(cache)
-        warm = statistics.median(first_calls(cache) for _ in range(1 if quick else 5))
+    colds, warms = [], []
+    for _ in range(1 if quick else 3):
+        with tempfile.TemporaryDirectory() as cache:
+            colds.append(first_calls(cache))
+            warms += first_calls(cache), first_calls(cache)
+    cold, warm = statistics.median(colds), statistics.median(warms)
     yield Result("Import and first calls, Numba's cache warm", "s", {RELIVE: warm}, at_most(1, "s"))
     yield Result("The same, cache cold", "s", {RELIVE: cold}, at_most(15, "s"))
 
