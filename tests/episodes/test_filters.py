@@ -270,6 +270,7 @@ CALLS = [{"function": {"name": "bash"}}]
     [
         (lambda s: s.add(task="t", steps=[{"calls": CALLS}]), "steps.calls", "steps.calls"),
         (lambda s: s.append("e", {"a": {"b": ["x", *CALLS]}}), "steps.a.b", "steps.a.b"),
+        (lambda s: s.append("e", {"calls": [[1], [CALLS]]}), "steps.calls", "steps.calls"),
         (lambda s: s.add_many([{"task": "t", "tools": CALLS}]), "tools", "tags.tools"),
         (lambda s: s.update(s.add(task="t"), env={"tools": CALLS}), "env.tools", "tags.env.tools"),
     ],
@@ -286,6 +287,32 @@ def test_a_path_into_a_steps_list_is_refused_however_it_is_written(store):
     for where in (F.calls.id != "c", {"field": "exp_data.calls.id", "op": "ne", "value": "c"}):
         with pytest.raises(FilterError, match=r"steps\.calls has held a list"):
             store.remove(where)
+
+
+def test_a_misspelt_list_removes_nothing(store):
+    store.add(task="t", steps=[{"calls": CALLS}], tools=CALLS)
+    for where, meant in ((F.steps.call.id != "c", "steps.calls"), (F.tool.id != 1, "tags.tools")):
+        with pytest.raises(FilterError, match=f"Did you mean '{meant}'"):
+            store.remove(where)
+    store.add(task="t", steps=[{"call": {}}])
+    assert store.count(F.steps.call.id != "c") == 2
+
+
+def test_a_path_goes_on_below_an_aworld_name(store):
+    store.add(task="t", steps=[{"observation": {"shell": "bash"}, "action": CALLS}])
+    assert store.count({"field": "exp_data.state.shell", "op": "eq", "value": "bash"}) == 1
+    with pytest.raises(FilterError, match=r"steps\.action has held a list"):
+        store.remove({"field": "exp_data.actions.id", "op": "ne", "value": "c"})
+
+
+def test_an_aworld_name_is_not_guessed_once_keys_go_unrecorded(store, monkeypatch):
+    monkeypatch.setattr("relive.episodes.filters.names._MAX_NAMES", 3)
+    store.add(task="t", steps=[{"observation": 1, "b": 1, "c": 1}])
+    store.add(task="t", steps=[{"agent": "coder"}])
+    with pytest.raises(FilterError, match=r"steps\.agent is meant"):
+        store.remove({"field": "exp_meta.agent_id", "op": "ne", "value": "coder"})
+    assert store.count({"field": "exp_data.state", "op": "eq", "value": 1}) == 1
+    assert store.count(F.steps.agent == "coder") == 1
 
 
 def test_lists_and_step_keys_each_have_their_own_limit(store, monkeypatch):

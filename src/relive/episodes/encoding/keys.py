@@ -116,7 +116,11 @@ def lists_of_dicts(fields: dict[Any, Any], prefix: str) -> Iterator[str]:
 
 
 def is_list_of_dicts(value: Any) -> bool:
-    return type(value) is list and dict in map(type, value)
+    """Whether it is a list with a dict in it, or in a list within it."""
+    if type(value) is not list:
+        return False
+    kinds = set(map(type, value))
+    return dict in kinds or (list in kinds and any(map(is_list_of_dicts, value)))
 
 
 def step_order(step: dict[str, Any]) -> bytes:

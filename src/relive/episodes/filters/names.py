@@ -91,11 +91,17 @@ class Names:
         for source in sources:
             if self._has_seen(tx, source):
                 return source
+        if len(sources) > 1 and tx.state.step_names >= _MAX_NAMES:
+            raise FilterError(
+                f"This store has seen over {_MAX_NAMES:,} keys of steps, too many to tell which of "
+                f"{', '.join(candidates)} is meant. Use one of those names."
+            )
         if sources[0] == Source("label", candidates[0]):
             self._check_prefix(tx, candidates[0])
             sources.append(Source("step", candidates[0]))
         for source in sources:
             _check_lists(tx, source)
+        self._check_list_spelling(tx, sources[0])
         _check_spelling(tx, sources[0])
         return sources[0]
 
@@ -122,6 +128,16 @@ class Names:
                 f"This store has seen {name!r} only as a key of steps. Did you mean "
                 f"{Name('steps')[name]!r}? For a tag that no episode has yet, write tags.{name}."
             )
+
+    def _check_list_spelling(self, tx: Transaction, source: Source) -> None:
+        """No path below a list is recorded, so `_check_spelling` has none to compare with."""
+        if "." not in source.name:
+            return
+        lists = [keys.decode(name) for name in tx.column(_ALL, scope=LIST)]
+        for outer in _outer_paths(source):
+            meant = next((name for name in lists if _is_near(outer, name)), None)
+            if meant and not self._has_seen(tx, source_of(outer)):
+                raise FilterError(f"This store has never seen {outer!r}. Did you mean {meant!r}?")
 
     def _has_seen(self, tx: Transaction, source: Source) -> bool:
         if source.kind == "column" or (source.kind == "label" and source.name in LABELS):
@@ -189,14 +205,19 @@ def held_long_text(tx: Transaction, step_key: str) -> bool:
     return any(long for _, long in tx.rows(_ONE, scope=STEP, name=keys.text(step_key)))
 
 
+def _outer_paths(source: Source) -> list[str]:
+    """The paths that lead to a source, each with its prefix."""
+    parts = ["steps" if source.kind == "step" else "tags", *source.name.split(".")]
+    return [".".join(parts[:count]) for count in range(2, len(parts))]
+
+
 def _check_lists(tx: Transaction, source: Source) -> None:
     """Taken as absent, `F.steps.tool_calls.function.name != "x"` would match everything."""
-    parts = ["steps" if source.kind == "step" else "tags", *source.name.split(".")]
-    outer = [keys.text(".".join(parts[:count])) for count in range(2, len(parts))]
+    outer = [keys.text(path) for path in _outer_paths(source)]
     if found := outer and tx.column(_SOME, scope=LIST, names=outer):
         raise FilterError(
             f"{keys.decode(max(found))} has held a list, and dots do not enter lists. To use "
-            f"{parts[-1]!r}, also store it under a key of the step or in a tag."
+            f"{source.name.split('.')[-1]!r}, also store it under a key of the step or in a tag."
         )
 
 

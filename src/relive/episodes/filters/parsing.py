@@ -174,4 +174,6 @@ def _meanings(field: str) -> tuple[str, ...]:
     section, _, key = field.partition(".")
     if section not in ("exp_meta", "exp_data"):
         return (field,)
-    return (f"steps.{field}", f"steps.{key}", *_AWORLD_NAMES.get(field, ()))
+    outer, dot, inner = key.partition(".")
+    renamed = (name + dot + inner for name in _AWORLD_NAMES.get(f"{section}.{outer}", ()))
+    return (f"steps.{field}", f"steps.{key}", *renamed)
