@@ -137,7 +137,7 @@ class Names:
         for outer in _outer_paths(source):
             meant = next((name for name in lists if _is_near(outer, name)), None)
             if meant and not self._has_seen(tx, source_of(outer)):
-                raise FilterError(f"This store has never seen {outer!r}. Did you mean {meant!r}?")
+                raise _misspelt(outer, meant)
 
     def _has_seen(self, tx: Transaction, source: Source) -> bool:
         if source.kind == "column" or (source.kind == "label" and source.name in LABELS):
@@ -232,10 +232,11 @@ def _check_spelling(tx: Transaction, source: Source) -> None:
             seen.append("steps" + source.name.removeprefix("step"))
     for name in seen:
         if _is_near(source.name, name):
-            raise FilterError(
-                f"This store has never seen {prefix + source.name!r}. "
-                f"Did you mean {prefix + name!r}?"
-            )
+            raise _misspelt(prefix + source.name, prefix + name)
+
+
+def _misspelt(given: str, meant: str) -> FilterError:
+    return FilterError(f"This store has never seen {given!r}. Did you mean {meant!r}?")
 
 
 def _is_near(given: str, known: str) -> bool:

@@ -33,7 +33,15 @@ from relive.steps.kernels.records import (
     as_state,
     as_step,
 )
-from relive.steps.kernels.rows import episode_at, is_live, predecessor, row_of, side_at, step_of
+from relive.steps.kernels.rows import (
+    episode_at,
+    is_live,
+    predecessor,
+    prefetch_row,
+    row_of,
+    side_at,
+    step_of,
+)
 
 # A ring's scratch during a read: for each step of a block, the addresses of its own row, its
 # window's last row and its next_x; the window's discount; then its sums of rewards.
@@ -191,7 +199,7 @@ def read(
 def windows(address: int, starts: Array, length: int, cross: bool, block: Array) -> int:
     """Start `block` with `length` ids from each start, padded with -1, and count the real ones."""
     ring, ids, real = as_ring(address), int64s(address_of(block)), len(starts)
-    head, span = as_state(ring.state).head, min(ring.row_bytes, 256)
+    head = as_state(ring.state).head
     ahead = 2 + _ROWS_ON_THEIR_WAY // len(starts)
     for window in range(len(starts)):
         ids[window * length] = starts[window]
@@ -204,7 +212,7 @@ def windows(address: int, starts: Array, length: int, cross: bool, block: Array)
             if step.next != 0 and (cross or not step.flags & LAST):
                 ids[i], real = step_id + step.next, real + 1
                 # Streams usually take turns in a fixed order.
-                prefetch_span(row_of(ring, min(step_id + ahead * step.next, head)), span)
+                prefetch_row(ring, row_of(ring, min(step_id + ahead * step.next, head)))
     return real
 
 

@@ -1,7 +1,7 @@
 """Finding a ring's rows, and the two records that every change to them leaves."""
 
 from relive._jit import helper, inline
-from relive.steps.kernels.memory import copy_small, in_order, int64s
+from relive.steps.kernels.memory import copy_small, in_order, int64s, prefetch_span
 from relive.steps.kernels.records import (
     EPISODE_BYTES,
     LIVE,
@@ -33,6 +33,12 @@ def id_at(ring: Record, slot: int) -> int:
 @inline
 def row_of(ring: Record, step_id: int) -> int:
     return ring.rows + slot_of(ring, step_id) * ring.row_bytes  # type: ignore[no-any-return]
+
+
+@inline
+def prefetch_row(ring: Record, row: int) -> None:
+    """Ask for a row ahead of its use, or for the start of a long one."""
+    prefetch_span(row, min(ring.row_bytes, 256))
 
 
 @inline

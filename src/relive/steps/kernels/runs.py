@@ -7,12 +7,13 @@ is for rings in memory without pools.
 from relive._jit import helper
 from relive.steps.kernels import episodes
 from relive.steps.kernels.blocks import is_set, leaf_at, source_of
-from relive.steps.kernels.memory import address_of, copy_small, prefetch_span, same
+from relive.steps.kernels.memory import address_of, copy_small, same
 from relive.steps.kernels.records import LAST, LIVE, NEXT, PAIRED, Record, as_state, as_step
 from relive.steps.kernels.rows import (
     episode_at,
     is_live,
     log_change,
+    prefetch_row,
     row_of,
     side_at,
     slot_of,
@@ -62,9 +63,7 @@ def _matching(one: int, other: int, width: int, count: int) -> int:
 def evict_for(ring: Record, size: int) -> None:
     state = as_state(ring.state)
     while state.head + size - state.oldest >= ring.slots:
-        prefetch_span(
-            row_of(ring, state.oldest) + _LONGEST * ring.row_bytes, min(ring.row_bytes, 256)
-        )
+        prefetch_row(ring, row_of(ring, state.oldest) + _LONGEST * ring.row_bytes)
         if step_of(ring, state.oldest).flags & LIVE:
             episodes.drop(ring, state.oldest)
         state.oldest += 1

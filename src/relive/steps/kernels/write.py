@@ -14,7 +14,6 @@ from relive.steps.kernels.memory import (
     float64s,
     in_order,
     int64s,
-    prefetch_span,
     same,
 )
 from relive.steps.kernels.priorities import mass_of, mend_ids
@@ -47,6 +46,7 @@ from relive.steps.kernels.rows import (
     episode_at,
     is_live,
     log_change,
+    prefetch_row,
     remember,
     row_of,
     set_dirty,
@@ -211,7 +211,7 @@ def write(
             runs.append(ring, values, count, i, size)
         else:
             _prioritize(ring, given, i, 1, mass)
-            prefetch_span(row_of(ring, state.head) + 8 * ring.row_bytes, min(ring.row_bytes, 256))
+            prefetch_row(ring, row_of(ring, state.head) + 8 * ring.row_bytes)
             cut = _append(ring, int64s(streams.tails)[stream], values, count, i, pooled)
             streams.checked += online
             streams.cuts += online and cut
