@@ -4,6 +4,8 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.compatibility import release
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
@@ -14,6 +16,13 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session")
+def release_env(request):
+    """Environment variables under which a subprocess imports the first release of relive."""
+    folder = request.config.cache.mkdir(f"release-{release.RELEASE}")  # Keeps its compiled kernels.
+    return release.environment(folder)
 
 
 @pytest.fixture
