@@ -1,6 +1,8 @@
 """Helpers shared by the whole suite."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +23,13 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"the data file {name} is not beside this checkout")
     return path
+
+
+def python(*arguments, cwd, **environment):
+    """What a new Python process prints. It must succeed."""
+    environment = {**os.environ, **environment}
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
