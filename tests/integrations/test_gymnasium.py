@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from itertools import permutations
 
 import gymnasium as gym
 import numpy as np
@@ -120,11 +121,86 @@ def test_a_reset_cancels_the_filler_step(how):
     assert stored(buffer) == truth
 
 
+class Undeclared(gym.vector.VectorEnv):
+    """Hides the mode of `inner`, and so has only the `metadata` that all such classes share."""
+
+    def __init__(self, inner):
+        self.reset, self.step, self.get_attr = inner.reset, inner.step, inner.unwrapped.get_attr
+        self.num_envs, self.action_space = inner.num_envs, inner.action_space
+        self.single_observation_space = inner.single_observation_space
+        self.single_action_space = inner.single_action_space
+
+
+@pytest.mark.parametrize("anothers", [None, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_missing_autoreset_mode_is_found_out(mode):
-    buffer, envs = ReplayBuffer(1000), vector(mode)
-    envs.metadata = {}
+def test_a_missing_autoreset_mode_is_found_out(mode, anothers, monkeypatch):
+    monkeypatch.setitem(gym.vector.VectorEnv.metadata, "autoreset_mode", anothers)
+    buffer = ReplayBuffer(1000)
+    truth = play(Record(Undeclared(vector(mode)), buffer), by_hand=mode is AutoresetMode.DISABLED)
+    assert stored(buffer) == truth
+
+
+@pytest.mark.parametrize(("mode", "anothers"), list(permutations(AutoresetMode, 2)))
+def test_the_mode_is_the_environments_own_whatever_shared_metadata_says(mode, anothers):
+    buffer, envs = ReplayBuffer(1000), gym.vector.VectorWrapper(vector(mode))
+    envs.unwrapped.metadata = {"autoreset_mode": anothers}
     truth = play(Record(envs, buffer), by_hand=mode is AutoresetMode.DISABLED)
+    assert stored(buffer) == truth
+
+
+def test_a_second_atari_environment_costs_the_first_no_step():
+    from ale_py.vector_env import AtariVectorEnv
+
+    make = partial(AtariVectorEnv, "pong", 1, max_num_frames_per_episode=12, noop_max=0)
+    first = make(autoreset_mode=AutoresetMode.SAME_STEP, use_fire_reset=False)
+    make().close()
+    envs = Record(first, ReplayBuffer(20))
+    envs.reset(seed=0)
+    ends = sum(envs.step(np.zeros(1, int))[3].item() for _ in range(12))
+    envs.close()
+    assert (len(envs.buffer), len(envs.buffer.episodes)) == (12, ends)
+    assert ends > 1
+
+
+class LikeManiSkill(gym.vector.VectorWrapper):
+    """Resets in the same step, and gives the whole batch from before that, as tensors."""
+
+    def step(self, actions):
+        obs, reward, terminated, truncated, _ = self.env.step(actions)
+        ended, info = terminated | truncated, {}
+        if ended.any():
+            info = {"final_observation": tensors(obs), "_final_observation": torch.tensor(ended)}
+            obs, _ = self.env.reset(options={"reset_mask": ended})
+        return *map(tensors, (obs, reward, terminated, truncated)), info
+
+
+def tensors(value):
+    if isinstance(value, dict):
+        return {key: tensors(part) for key, part in value.items()}
+    return tuple(map(tensors, value)) if isinstance(value, tuple) else torch.tensor(value)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_whole_batch_of_final_observations_is_understood(nested, declared):
+    buffer, envs = ReplayBuffer(1000), LikeManiSkill(vector(AutoresetMode.DISABLED, nested=nested))
+    if declared:
+        envs.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    truth = play(Record(envs if declared else Undeclared(envs), buffer))
+    assert stored(buffer) == truth
+    assert buffer.stats()["cuts"] == 0
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_the_name_from_before_gymnasium_1_is_understood(as_list):
+    class OldNames(gym.vector.VectorWrapper):
+        def step(self, actions):
+            *rest, info = self.env.step(actions)
+            return *rest, {key.replace("_obs", "_observation"): info[key] for key in info}
+
+    buffer, envs = ReplayBuffer(1000), OldNames(vector(AutoresetMode.SAME_STEP, nested=True))
+    envs = gym.wrappers.vector.DictInfoToList(envs) if as_list else envs
+    truth = play(Record(Undeclared(envs), buffer))
     assert stored(buffer) == truth
 
 

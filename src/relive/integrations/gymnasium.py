@@ -55,10 +55,21 @@ class _Recording:
 
 
 class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Stores each step as `obs`, `action`, `reward`, `next_obs`, `terminated` and `truncated`.
+    """A wrapper that stores every real step of an environment, and passes on what it returns.
 
-    A vector environment gives a `RecordVector`. A reset in mid-episode makes the last step a cut.
-    Wrappers that share a buffer take streams that follow each other from 0, unless given `stream`.
+    The fields are `obs`, `action`, `reward`, `next_obs`, `terminated` and `truncated`, copied in
+    their space's dtype. A step that only resets is left out, and a `reset` in mid-episode makes
+    the last step a cut.
+
+    Args:
+        env: A single environment, or a vector one, which gives a `RecordVector`. Its spaces are
+            `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, or a `Dict` or `Tuple` of those.
+        buffer: A `ReplayBuffer`, or anything else with its `add`, `add_vector` and `end_episode`.
+        stream: The first stream to write to. By default, wrappers that share a buffer take the
+            next free ones from 0. Give it to keep clear of streams that you write by hand.
+
+    Raises:
+        ArgumentError: A space has no fixed shape, or `env` or `buffer` is something else.
     """
 
     def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -77,10 +88,17 @@ class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._ended = True
 
     def attach(self, **fields: Any) -> None:
-        """Store these fields with the next step, for when other wrappers hide `step`."""
+        """Store a copy of `fields` with the next step, for when an outer wrapper hides `step`.
+
+        Raises:
+            FieldError: A name is one of the six that `Record` stores itself.
+        """
         self._recording.attach(fields)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset the environment. An episode that had not ended is stored as cut."""
         obs, info = self.env.reset(seed=seed, options=options)
         self._recording.obs = _copy(obs, self.observation_space)
         self._ended = False
@@ -88,7 +106,15 @@ class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
         return obs, info
 
     def step(self, action: Any, **fields: Any) -> tuple[Any, SupportsFloat, bool, bool, Any]:
-        """Take a step and store it, with any extra `fields`."""
+        """Take a step, store it, and return what the environment returned.
+
+        Args:
+            action: Stored as it is before the environment sees it.
+            fields: More to store, such as `log_prob`. Give the same names at every step.
+
+        Raises:
+            FieldError: The buffer refused the step. The environment has taken it all the same.
+        """
         recording = self._recording
         step = recording.begin_step(fields) | {"action": _copy(action, self.action_space)}
         next_obs, reward, terminated, truncated, _ = result = self.env.step(action)
@@ -103,7 +129,11 @@ class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class RecordVector(VectorWrapper):
-    """`Record` for a vector environment, in any autoreset mode, with a stream for each member."""
+    """`Record` for a vector environment, with a stream for each member, and the same arguments.
+
+    It follows the environment's `autoreset_mode`. One that gives none resets in the same step if
+    its first episode ends with a `final_obs` or `final_observation`, and else in the next.
+    """
 
     def __init__(self, env: Any, buffer: Any, *, stream: int | None = None) -> None:
         if not isinstance(env, VectorEnv):
@@ -114,16 +144,22 @@ class RecordVector(VectorWrapper):
         _check_spaces(env.single_observation_space, env.single_action_space)
         self.buffer = buffer
         self._recording = _Recording(buffer, stream, self.num_envs)
-        mode = env.metadata.get("autoreset_mode")
-        self._mode = None if mode is None else AutoresetMode(mode)
+        self._mode = _declared_mode(env)
         self._filler = np.zeros(self.num_envs, bool)
         self._perhaps_filler = np.zeros(self.num_envs, bool)
 
     def attach(self, **fields: Any) -> None:
-        """Store these fields, one row for each environment, with the next step."""
+        """Store a copy of `fields`, each with a row for each environment, with the next step.
+
+        Raises:
+            FieldError: A name is one of the six that `Record` stores itself.
+        """
         self._recording.attach(fields)
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset all environments, or those in `options["reset_mask"]`, and cut their episodes."""
         mask = (options or {}).get("reset_mask")  # Read first: the environment takes it out.
         obs, info = self.env.reset(seed=seed, options=options)
         mask = np.ones(self.num_envs, bool) if mask is None else to_numpy(mask).astype(bool)
@@ -137,8 +173,17 @@ class RecordVector(VectorWrapper):
             self.buffer.end_episode(self._recording.stream + member)
         return obs, info
 
-    def step(self, actions: Any, **fields: Any) -> Any:
-        """Take a step and store the real rows, with any extra `fields`."""
+    def step(self, actions: Any, **fields: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Take a step, store its real rows, and return what the environment returned.
+
+        Args:
+            actions: A row for each environment.
+            fields: More to store, such as `log_prob`, each with a row for each environment.
+
+        Raises:
+            FieldError: The buffer refused the step, or an environment that resets in the same
+                step did not give its final observation.
+        """
         recording, leading = self._recording, (self.num_envs,)
         step = recording.begin_step(fields)
         step["action"] = _copy(actions, self.single_action_space, leading)
@@ -170,17 +215,43 @@ class RecordVector(VectorWrapper):
             final = _final_obs(info, member)
             if final is None:
                 raise FieldError(
-                    "This environment resets in the same step, but its info has no 'final_obs', so "
-                    "the step's next_obs is unknown. Put Record inside the wrapper that drops it."
+                    "This environment resets in the same step, but its info has no 'final_obs' or "
+                    "'final_observation', so the step's next_obs is unknown. Put Record inside the "
+                    "wrapper that drops it, or correct env.unwrapped.autoreset_mode."
                 )
             _set_row(obs, member, _copy(final, space))
         return obs
 
 
+def _declared_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode | None:
+    """The mode that `env` gives for itself, or None if its first episode's end must tell.
+
+    Environments can share one `metadata` dict, in which the newest overwrites the others' mode.
+    """
+    mode, inner = env.metadata.get("autoreset_mode"), env.unwrapped
+    if mode == inner.metadata.get("autoreset_mode") and hasattr(inner, "autoreset_mode"):
+        mode = inner.autoreset_mode  # Where the two differ, a wrapper has changed the mode.
+    elif env.metadata is VectorEnv.metadata and mode != AutoresetMode.SAME_STEP:
+        return None  # It may be any environment's. A wrong SAME_STEP cannot pass in silence.
+    return None if mode is None else AutoresetMode(mode)
+
+
 def _final_obs(info: Any, member: int) -> Any:
-    if not isinstance(info, Mapping):
-        return info[member].get("final_obs")
-    return info["final_obs"][member] if "final_obs" in info else None
+    """The observation with which that environment's episode ended, if `info` has it."""
+    for key in ("final_obs", "final_observation"):
+        if not isinstance(info, Mapping):
+            if key in info[member]:
+                return info[member][key]
+        elif key in info and (f"_{key}" not in info or info[f"_{key}"][member]):
+            return _row(info[key], member)
+    return None
+
+
+def _row(rows: Any, index: int) -> Any:
+    """One environment's part of an array of observations, or of a dict or tuple of batches."""
+    if isinstance(rows, Mapping):
+        return {key: _row(part, index) for key, part in rows.items()}
+    return tuple(_row(part, index) for part in rows) if isinstance(rows, tuple) else rows[index]
 
 
 def _has_wrapper(env: Any, kind: type) -> bool:
