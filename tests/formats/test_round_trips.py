@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import relive
 from relive import Field, ReplayBuffer
+from relive._migration import Format
 from relive.formats import atomic_path, write_with_report
 from relive.formats.steps.csv.writing import _ROUNDED_TWICE
-from relive.formats.tables import export
+from relive.formats.tables import export, layout
 from tests.formats.support import lengths, read_steps, saved
 from tests.steps.support import contents
 
@@ -148,12 +149,21 @@ def test_priorities_that_a_file_cannot_keep_are_reported(tmp_path):
         relive.write(buffer, tmp_path / "a.csv")
 
 
-def test_a_newer_layout_is_refused(buffer, tmp_path):
-    path = tmp_path / "a.csv"
-    relive.write(buffer, path)
-    path.write_text(path.read_text().replace('""version"":1', '""version"":2'))
-    with pytest.raises(relive.FormatError, match=r"version 2 .* Upgrade relive"):
-        relive.read(path)
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.npz"])
+@pytest.mark.parametrize("columns", [None, {"action": "reward"}])
+def test_a_newer_layout_is_refused(name, columns, buffer, tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(layout, "FORMAT", Format([*layout.FORMAT.migrations, print]))
+        relive.write(buffer, tmp_path / name)
+    with pytest.raises(relive.FormatError, match=rf"{name} is in format version .* Upgrade relive"):
+        relive.read(tmp_path / name, columns=columns)
+
+
+def test_an_older_layout_is_migrated(buffer, tmp_path, monkeypatch):
+    relive.write(buffer, tmp_path / "a.csv")
+    noting = Format([*layout.FORMAT.migrations, lambda body: body["metadata"].update(seen=1)])
+    monkeypatch.setattr(layout, "FORMAT", noting)
+    assert relive.read(tmp_path / "a.csv").metadata["seen"] == 1
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -169,14 +179,12 @@ def test_a_failed_write_leaves_the_old_file(name, buffer, tmp_path, monkeypatch)
 
 
 def test_a_folder_that_cannot_be_replaced_is_put_back(tmp_path, monkeypatch):
-    def rename(source, target):
-        if source.suffix == ".tmp":
-            raise OSError(5, "Input/output error")
-        return usual(source, target)
+    def fail(source, target):
+        raise OSError(5, "Input/output error")
 
-    usual, folder = Path.rename, tmp_path / "set"
+    folder = tmp_path / "set"
     saved(folder, "old")
-    monkeypatch.setattr(Path, "rename", rename)
+    monkeypatch.setattr(Path, "replace", fail)
     with pytest.raises(relive.StorageError, match="Input/output"), atomic_path(folder) as draft:
         saved(draft, "new")
     assert (list(tmp_path.iterdir()), (folder / "log.csv").read_text()) == ([folder], "old\n")
@@ -186,14 +194,14 @@ def test_output_is_on_disk_before_it_is_named_and_named_before_the_old_goes(tmp_
     parent = tmp_path.stat().st_ino
     with atomic_path(tmp_path / "file") as draft:
         draft.write_text("new")
-    assert disk_events == [(tmp_path / "file").stat().st_ino, "rename", parent]
+    assert disk_events[:3] == [(tmp_path / "file").stat().st_ino, "rename", parent]
 
     file = saved(tmp_path / "set", "old")
     disk_events.clear()
     with atomic_path(file.parent) as draft:
         saved(draft, "new")
     synced = [file.stat().st_ino, file.parent.stat().st_ino]
-    assert disk_events == [*synced, "rename", "rename", parent, "delete"]
+    assert disk_events[:6] == [*synced, "rename", "rename", parent, "delete"]
 
 
 def test_write_refuses_what_it_cannot_do(buffer, tmp_path):

@@ -7,7 +7,7 @@ that the command line and the viewer use.
 from relive.formats.agents.messages import steps_at
 from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import text_of
-from relive.formats.files.output import atomic_path
+from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
 from relive.formats.files.sources import as_path, is_minari, plain_suffix
 from relive.formats.reading import kind_of, read, read_with_report
 from relive.formats.report import Report
@@ -20,6 +20,7 @@ __all__ = [
     "as_path",
     "atomic_path",
     "by_name",
+    "clear_leftovers",
     "is_minari",
     "is_store",
     "is_url",
@@ -27,6 +28,7 @@ __all__ = [
     "plain_suffix",
     "read",
     "read_with_report",
+    "scratch_folder",
     "steps_at",
     "stored_kind",
     "text_of",

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from relive._migration import Format
 from relive.errors import FormatError
 from relive.formats.agents.plain import from_plain, to_plain
 from relive.formats.conversations.assembly import FIELDS, Json, objects_at, reward_of, whole_of
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from relive.episodes import Episode
 
 MARK = "relive"
-VERSION = 1
+FORMAT = Format[Json]()
+VERSION = FORMAT.version
 
 
 def matches(record: Json) -> bool:
@@ -30,21 +32,11 @@ def matches(record: Json) -> bool:
     )
 
 
-def _check_version(given: Any) -> None:
-    version = whole_of(given)
-    if version is None or version < 1:
-        raise FormatError(f"'{MARK}' must be the format's version, not {given!r:.60}")
-    if version > VERSION:
-        raise FormatError(
-            f"it is in format version {version}, which is newer than this relive reads "
-            f"({VERSION}). Upgrade relive"
-        )
-
-
 def read(record: Json, report: Report) -> Iterator[Json]:
     episode = dict(record)
     if MARK in episode:
-        _check_version(episode.pop(MARK))
+        version = episode.pop(MARK)
+        FORMAT.migrate(episode, whole_of(version) or version, "the record")
         if not episode:
             return
         episode = from_plain(episode)

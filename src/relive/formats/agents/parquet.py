@@ -118,13 +118,14 @@ def rows(source: Source) -> Iterator[tuple[Json, str]]:
     """Each row as the record that JSON would give, with its place in the file."""
     with _opened(source) as file:
         schema, total = file.schema_arrow, file.metadata.num_rows
-        version = (schema.metadata or {}).get(_KEY, b"1")
+        mark = (schema.metadata or {}).get(_KEY, b"1").decode(errors="replace")
+        version = int(mark) if mark.isdecimal() else mark
         is_native = _is_native(schema)
         if is_native:
-            yield {native.MARK: int(version) if version.isdigit() else version}, str(source)
+            yield {native.MARK: version}, str(source)
         for number, row in enumerate(_rows(file, _ROWS_AT_A_TIME), 1):
             where = f"{source}, row {number}"
-            yield _native_record(row, where) if is_native else row, where
+            yield _native_record(row, version, where) if is_native else row, where
             if source.on_read:
                 source.on_read(source.size * number // total)
 
@@ -154,11 +155,11 @@ def _as_json(value: Any, kind: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else msgspec.to_builtins(value)
 
 
-def _native_record(row: Json, where: str) -> Json:
+def _native_record(row: Json, version: object, where: str) -> Json:
     try:
         for name in ("tags", "steps", "exact_labels"):
             row[name] = None if row.get(name) is None else msgspec.json.decode(row[name])
         exact = row.pop("exact_labels") or {}
-        return {native.MARK: native.VERSION, **row, **exact}
+        return {native.MARK: version, **row, **exact}
     except (msgspec.DecodeError, RecursionError, TypeError) as error:
         raise FormatError(f"{where}: '{name}' does not hold valid JSON ({error}).") from None

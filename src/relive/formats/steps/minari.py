@@ -11,8 +11,8 @@ import numpy as np
 
 from relive._extras import require
 from relive.errors import ArgumentError, FormatError
+from relive.formats.files.drafts import atomic_path, clear_leftovers
 from relive.formats.files.hdf5 import hdf5_tree, members, open_hdf5
-from relive.formats.files.output import atomic_path
 from relive.formats.files.progress import Bar
 from relive.formats.files.sources import Source, blamed, is_minari, natural_order
 from relive.formats.report import Report
@@ -192,6 +192,7 @@ def write(export: Export, path: Path, report: Report, dataset_id: str | None = N
     """Write `path`/data in HDF5. Fields that Minari has no name for go into `infos`."""
     h5py = require("h5py", "hdf5")
     export.refuse_complex("Minari")
+    clear_leftovers(path.resolve().parent)  # That may put back a folder at `path`.
     _check_writable(export, path)
     name = re.sub(r"[^-\w]", "-", path.absolute().name)
     dataset_id = dataset_id or (name if _ID.fullmatch(name) else f"{name}-v0")

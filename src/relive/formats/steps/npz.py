@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from relive.errors import ArgumentError, FormatError
-from relive.formats.files.output import atomic_path
+from relive.formats.files.drafts import atomic_path
 from relive.formats.files.progress import Bar
 from relive.formats.files.sources import Source, blamed
 from relive.formats.report import Report

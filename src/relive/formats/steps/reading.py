@@ -100,7 +100,7 @@ def read_files(
         table = join_tables(_pieces(source, format, options.names, report))
         if not len(table) and layout.LAYOUT_COLUMN in table.columns:
             continue  # The CSV of an empty buffer has no row for its description.
-        if options.names.wishes or (steps := layout.restored(table, report)) is None:
+        if (steps := layout.restored(table, report, not options.names.wishes)) is None:
             waiting.append(table)
         else:
             yield from _steps(waiting, options, report)

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 import relive
+from relive._migration import Format
 from relive.errors import FormatError
 from relive.formats.report import Report
 from relive.formats.tables import trees
@@ -15,7 +16,7 @@ from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table
 from relive.formats.tables.loading import Steps, mention_lost_starts
 
-VERSION = 1
+FORMAT = Format[dict[str, Any]]()
 LAYOUT_COLUMN = "relive"
 LAYOUT_START = '{"format":"relive-steps"'
 
@@ -41,21 +42,20 @@ class Layout(msgspec.Struct):
     metadata: dict[str, Any]
 
     def to_json(self) -> str:
-        body = {"format": "relive-steps", "version": VERSION, **msgspec.to_builtins(self)}
+        body = {"format": "relive-steps", "version": FORMAT.version, **msgspec.to_builtins(self)}
         return json.dumps(body, separators=(",", ":"))
 
 
-def restored(table: Table, report: Report) -> Steps | None:
-    """The steps as they were written, or None if the table has been edited beyond that."""
+def restored(table: Table, report: Report, wanted: bool = True) -> Steps | None:
+    """The steps as they were written, or None if the table has been edited beyond that.
+
+    A newer version is refused even where they are not `wanted`, as its columns may mean more.
+    """
     if table.layout is None:
         return None
     try:
         body = json.loads(table.layout)
-        if body["version"] > VERSION:
-            raise FormatError(
-                f"{table.name} has version {body['version']} of relive's layout, and this release "
-                f"reads up to {VERSION}. Upgrade relive."
-            )
+        FORMAT.migrate(body, body["version"], table.name)
         layout = msgspec.convert(body, Layout)
         storage = {
             trees.dotted(tuple(kept.path)): relive.Field(
@@ -71,7 +71,7 @@ def restored(table: Table, report: Report) -> Steps | None:
         ) from None
     expected = {layout.episode, layout.step, layout.cut}
     expected.update(name for kept in layout.fields for name in kept.columns)
-    if table.columns.keys() - {LAYOUT_COLUMN} != expected - {LAYOUT_COLUMN}:
+    if not wanted or table.columns.keys() - {LAYOUT_COLUMN} != expected - {LAYOUT_COLUMN}:
         return None
     try:
         episode = _ids(table.columns[layout.episode])
