@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -64,6 +65,12 @@ class EpisodeStore:
         except BaseException:
             self._database.close()
             raise
+
+    @property
+    def path(self) -> Path | None:
+        """The SQLite file, or None for a store in memory or in PostgreSQL."""
+        backend = self._database.backend
+        return Path(backend.url) if backend.url and backend.dialect.name == "sqlite" else None
 
     def add(self, episode: Episode | Mapping[str, Any] | None = None, /, **fields: Any) -> Label:
         """Store an episode, and return its id. Keywords that name no field become tags.
