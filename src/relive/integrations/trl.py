@@ -20,6 +20,7 @@ import torch
 from accelerate.utils import broadcast_object_list, gather_object
 from trl import GRPOTrainer
 
+from relive.integrations import _trl_hub as hub
 from relive.integrations import _trl_rollouts as rollouts
 from relive.integrations._trl_rollouts import Step
 
@@ -111,12 +112,32 @@ class ReplayGRPOTrainer(GRPOTrainer):
         self._replay = replay
         super().__init__(*args, **kwargs)
         self._check_settings()
-        if not isinstance(store, EpisodeStore) and self.accelerator.is_main_process:
-            if store is None:
-                store = Path(self.args.output_dir) / "rollouts.db"
-                store.parent.mkdir(parents=True, exist_ok=True)
-            store = EpisodeStore(store)
-        self.store: Any = store if self.accelerator.is_main_process else None
+        self._output = Path(self.args.output_dir).resolve()
+        self._owns_file = store is None or (
+            isinstance(store, str | Path) and Path(store).resolve() == self._output / hub.PUBLIC
+        )
+        self.store: Any = None
+        if self.accelerator.is_main_process:
+            if self._owns_file:
+                store = hub.default_store(self._output)
+            self.store = store if isinstance(store, EpisodeStore) else EpisodeStore(store)
+            if self.args.push_to_hub:
+                self._keep_store_private()
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        """As `Trainer.push_to_hub`. `rollouts.db` becomes `_rollouts.db`, which is not uploaded."""
+        if self.store is not None:
+            self._keep_store_private()
+        return super().push_to_hub(*args, **kwargs)
+
+    def _keep_store_private(self) -> None:
+        if self._owns_file and self.store.path.name == hub.PUBLIC:
+            self.store.close()
+            try:
+                hub.hide_default_store(self._output)
+            finally:
+                self.store = EpisodeStore(hub.default_store(self._output))
+        hub.refuse_uploaded_stores(self._output, self.store.path)
 
     def _check_settings(self) -> None:
         if {"image", "images"} & set(getattr(self.train_dataset, "column_names", None) or ()):
