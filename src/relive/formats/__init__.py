@@ -8,6 +8,7 @@ from relive.formats.agents.messages import steps_at
 from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import text_of
 from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
+from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path, is_minari, plain_suffix
 from relive.formats.reading import kind_of, read, read_with_report
 from relive.formats.report import Report
@@ -21,6 +22,7 @@ __all__ = [
     "atomic_path",
     "by_name",
     "clear_leftovers",
+    "holding_signals",
     "is_minari",
     "is_store",
     "is_url",

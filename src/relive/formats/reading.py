@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import signal
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -76,6 +77,8 @@ def read(
         into=into,
         **container_options,
     )
+    for number in report.signals:
+        signal.raise_signal(number)
     report.warn()
     return container
 

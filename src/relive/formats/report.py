@@ -19,6 +19,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     where: str = ""
     """The file and line of the episode that is being read."""
+    signals: list[int] = field(default_factory=list)
+    """Those that came, as Ctrl-C does, while steps were being added, and have yet to be raised."""
 
     def leave_out(self, what: str, count: int = 1) -> None:
         """Count things that were left out. `what` is a plural: "episodes of one row"."""

@@ -1,16 +1,15 @@
 """Putting episodes into a store."""
 
 import re
-import tempfile
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import relive
 from relive.errors import CapacityError, FieldError, FormatError
 from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import Step
+from relive.formats.files.drafts import scratch_folder
 from relive.formats.report import Report
 
 _OUTCOME = ("reward", "success", "quality", "version", "group")
@@ -76,8 +75,8 @@ class _Growth(ExitStack):
     def _waiting(self) -> "relive.EpisodeStore":
         """A store on disk, which checks each episode now and keeps it out of memory."""
         if self._grown is None:
-            folder = self.enter_context(tempfile.TemporaryDirectory(prefix="relive-"))
-            self._grown = self.enter_context(relive.EpisodeStore(Path(folder, "grown.db")))
+            folder = self.enter_context(scratch_folder())
+            self._grown = self.enter_context(relive.EpisodeStore(folder / "grown.db"))
         return self._grown
 
     def apply(self, report: Report) -> None:

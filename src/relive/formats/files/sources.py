@@ -9,7 +9,6 @@ import lzma
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from typing import IO, Any
 import zstandard
 
 from relive.errors import ArgumentError, FormatError, ReliveError, StorageError
+from relive.formats.files.drafts import scratch_folder
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz")
 HEAD_BYTES = 1 << 16
@@ -119,8 +119,8 @@ class Source:
         if self.compression is None:
             yield self.path
             return
-        with tempfile.TemporaryDirectory(prefix="relive-") as folder:
-            path = Path(folder, "content")
+        with scratch_folder() as folder:
+            path = folder / "content"
             with self.open() as file, self._explained(), path.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
             yield path

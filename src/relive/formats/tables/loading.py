@@ -15,6 +15,7 @@ import numpy as np
 import relive
 from relive.errors import ArgumentError, FieldError
 from relive.formats.files.progress import Bar
+from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path
 from relive.formats.report import Report
 from relive.formats.tables import trees
@@ -148,15 +149,16 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
         with _naming(part):
             scratch.extend(part.fields)
     before, streams, written = len(buffer), _private_streams(), []
-    try:
-        for part in parts:
-            with _naming(part):
-                for ids in _write(buffer, part, streams, len(part)):
-                    written.append(ids)
-    except BaseException:
-        if written:
-            buffer.remove(np.concatenate(written))
-        raise
+    with holding_signals() as report.signals:  # Steps that were evicted cannot be brought back.
+        try:
+            for part in parts:
+                with _naming(part):
+                    for ids in _write(buffer, part, streams, len(part)):
+                        written.append(ids)
+        except BaseException:
+            if written:
+                buffer.remove(np.concatenate(written))
+            raise
     report.count += sum(map(len, parts))
     _mention_overflow(buffer, before + report.count, report)
 
