@@ -23,7 +23,7 @@ from relive import (
     ReplayBuffer,
     StorageError,
 )
-from relive.steps.keeping.folder_lock import FolderLock
+from relive.steps.persistence.folder_locks import MappedLock
 from tests.steps.support import (
     FORK,
     buffer_of_episodes,
@@ -289,7 +289,7 @@ def test_a_new_mapped_buffer_is_not_started_beside_a_snapshot(path):
 def test_a_handle_sees_a_write_that_comes_the_moment_that_opening_lets_go(
     path, earlier, monkeypatch
 ):
-    writer, unlock = ReplayBuffer(1000, path=path), FolderLock.__exit__
+    writer, unlock = ReplayBuffer(1000, path=path), MappedLock.__exit__
     for _ in range(earlier):
         writer.add(obs=0.0, next_obs=1.0)
 
@@ -298,7 +298,7 @@ def test_a_handle_sees_a_write_that_comes_the_moment_that_opening_lets_go(
         monkeypatch.undo()
         writer.extend(obs=np.zeros(500), next_obs=np.ones(500))
 
-    monkeypatch.setattr(FolderLock, "__exit__", unlock_and_write)
+    monkeypatch.setattr(MappedLock, "__exit__", unlock_and_write)
     reader = ReplayBuffer.open(path)
     assert list(reader.fields) == ["obs", "next_obs"]
     assert reader.check() == []

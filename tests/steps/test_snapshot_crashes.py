@@ -97,6 +97,16 @@ def test_a_first_save_that_is_killed_does_not_block_the_next(old_and_new, tmp_pa
         assert state(relive.load(folder)) == new
 
 
+def test_what_killed_saves_left_goes_before_a_save_needs_the_room(old_and_new, tmp_path):
+    buffer, old, _ = old_and_new
+    folder = tmp_path / "old"
+    whole = len(list(folder.glob("chunks-*")))
+    for _ in range(3):
+        assert run_in_child(save_with_a_fault, buffer, folder, {"replace"}, 0, die) < 0
+        assert len(list(folder.glob("chunks-*"))) == whole + 1
+    assert state(relive.load(folder)) == old
+
+
 def save_within(buffer, folder, file_size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
     save_or_exit(buffer, folder)

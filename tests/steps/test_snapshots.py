@@ -241,8 +241,8 @@ def test_a_pickle_names_no_private_module():
 
 
 @pytest.mark.parametrize("added", [150_000, 250_000, 400_000])
-def test_rows_are_checked_in_spans_while_the_rest_are_read(added, tmp_path, monkeypatch):
-    monkeypatch.setattr("relive.steps.keeping.snapshots._TASK_CHUNKS", 1)
+def test_a_snapshot_of_many_files_loads_whole(added, tmp_path, monkeypatch):
+    monkeypatch.setattr("relive.steps.persistence.chunks.PACK_BYTES", 2**20)
     buffer = ReplayBuffer(200_000, sampler=Prioritized(), seed=0)
     for start in range(0, added, 10_000):
         ids = np.arange(start, start + 10_000)

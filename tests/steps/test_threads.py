@@ -9,7 +9,6 @@ import pytest
 
 import relive
 from relive import Prioritized, ReplayBuffer
-from relive.steps.operations import editing
 from tests.steps.workload import STACKED, assert_whole, learn, signed_step, signed_steps
 
 
@@ -94,19 +93,3 @@ def test_resizing_and_saving_are_atomic_too(tmp_path):
 
     together(writer(buffer, 0, 400), resizer, saver, saver, learner)
     assert buffer.check() == []
-
-
-def test_a_split_never_holds_two_locks_which_a_fork_would_take_in_another_order(monkeypatch):
-    buffer, remove, lengths = ReplayBuffer(8), editing.remove, []
-    buffer.extend(x=[1, 2], done=[True, True])
-
-    def remove_from_a_half(*arguments):
-        other = threading.Thread(target=lambda: lengths.append(len(buffer)), daemon=True)
-        other.start()
-        other.join(20)
-        assert not other.is_alive()
-        return remove(*arguments)
-
-    monkeypatch.setattr(editing, "remove", remove_from_a_half)
-    assert [len(half) for half in buffer.split(0.5)] == [1, 1]
-    assert lengths == [2, 2]

@@ -3,6 +3,9 @@
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer, load
 from relive.steps.goals import hindsight
+from relive.steps.persistence.folder_locks import reserved as reserved
+from relive.steps.persistence.folders import own_files as own_files
+from relive.steps.persistence.folders import retiring as retiring
 from relive.steps.rate import RateLimit
 from relive.steps.rollout.buffer import RolloutBuffer
 from relive.steps.samplers import Prioritized, Uniform

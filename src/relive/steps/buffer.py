@@ -9,10 +9,10 @@ from relive._arguments import integers, real, whole
 from relive._tensors import Array
 from relive.errors import ArgumentError
 from relive.steps.batch import Batch
-from relive.steps.keeping import copies, opening, snapshots
 from relive.steps.operations import editing, inspecting, prioritizing, reading, writing
 from relive.steps.operations.episodes import Episodes, sample_episodes
 from relive.steps.operations.reading import Location, window
+from relive.steps.persistence import copies, opening, snapshots
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Sampler
 from relive.steps.state.handle import Handle
@@ -46,9 +46,22 @@ class ReplayBuffer:
         )
 
     @classmethod
-    def open(cls, path: Folder, *, seed: int | None = None) -> Self:
-        """Another handle on the buffer that was made with `path`, with its own streams."""
-        return cls._around(opening.open_folder(path, seed))
+    def open(cls, path: Folder, *, seed: int | None = None, read_only: bool = False) -> Self:
+        """Open the mapped buffer that was made with `path=`, with streams of its own.
+
+        A folder of an older format is migrated, after which older releases cannot use it.
+
+        Args:
+            path: The buffer's folder.
+            seed: For this handle's draws.
+            read_only: Follow the folder without migrating or changing it. Such a handle is
+                `frozen`, and its draws neither count nor wait for a rate limit.
+
+        Raises:
+            FormatError: The folder holds no mapped buffer, or a damaged or newer one.
+            StorageError: It does not exist, or cannot be read.
+        """
+        return cls._around(opening.open_folder(path, seed, read_only))
 
     @classmethod
     def _around(cls, handle: Handle) -> Self:
@@ -208,7 +221,15 @@ class ReplayBuffer:
         return self._around(train), self._around(rest)
 
     def save(self, folder: Folder) -> None:
-        """Write a snapshot, atomically. Only what differs from the one there already is written."""
+        """Write a snapshot, which `relive.load` reads back with the same next batch.
+
+        A kill, a power cut or a full disk leaves the old snapshot or the new one. Only what
+        differs from the one there already is written, and no other file is deleted.
+
+        Raises:
+            StorageError: The folder cannot be written, or this call interrupted a save of it.
+            FormatError: A later release wrote the snapshot that is there.
+        """
         snapshots.save(self._handle, folder)
 
     def stats(self) -> dict[str, Any]:
@@ -295,13 +316,27 @@ class ReplayBuffer:
         return self._around(copies.duplicate(self._handle))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": str(self.path)} if self.path else copies.to_parts(self._handle)
+        if self.path:
+            return {"path": str(self.path), "read_only": self._handle.read_only}
+        return copies.to_parts(self._handle)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        path = state.get("path")
-        self._handle = opening.open_folder(path, None) if path else copies.from_parts(state)
+        if "path" in state:
+            self._handle = opening.open_folder(state["path"], None, state.get("read_only", False))
+        else:
+            self._handle = copies.from_parts(state)
 
 
 def load(folder: Folder, device: Any = None, *, path: Folder | None = None) -> ReplayBuffer:
-    """The buffer that `save` wrote, in memory or mapped at `path`, with the same next batch."""
+    """Read the snapshot that `ReplayBuffer.save` wrote. The snapshot is never changed.
+
+    Args:
+        folder: The snapshot, of this release or an earlier one.
+        device: A torch device to keep the fields on.
+        path: A new folder, to load it as a mapped buffer, which need not fit in memory.
+
+    Raises:
+        FormatError: The folder holds no snapshot, or a damaged or newer one.
+        StorageError: It does not exist, or cannot be read.
+    """
     return ReplayBuffer._around(opening.load(folder, device, path))

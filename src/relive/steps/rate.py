@@ -29,3 +29,15 @@ class RateLimit:
             object.__setattr__(self, "timeout", real("timeout", self.timeout))
         if not self.samples_per_insert:
             raise ArgumentError("samples_per_insert must be more than 0.")
+
+
+def allows(
+    rate: RateLimit, steps: int, *, writing: bool, held: int, added: int, sampled: int
+) -> bool:
+    """Whether `steps` may be written or sampled now, in a buffer with these counts."""
+    if held < max(rate.min_size, 1):
+        return writing
+    owed = (added - rate.min_size) * rate.samples_per_insert - sampled
+    if writing:
+        return owed <= max(rate.tolerance - steps * rate.samples_per_insert, 0)
+    return owed >= min(steps - rate.tolerance, 0)

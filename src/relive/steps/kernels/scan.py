@@ -85,43 +85,41 @@ def _count_episode(ring: Record, step_id: int) -> bool:
 
 
 @long_kernel
-def scan(address: int, start: int, stop: int, unmatched: int) -> tuple[int, int]:
-    """Count the users and episodes of the ids from `start` up to `stop`, the later ones being done.
+def scan(address: int) -> int:
+    """Count the users and episodes of every step, and return the id of a damaged one or -1.
 
-    Returns the id of a damaged step or -1, and `unmatched`: how many more links lead back than
-    forward so far. Every link forward is checked against one back, so if they end up numbering the
-    same, all are right.
+    Every link forward is checked against one back, so if they number the same, all are right.
     """
     ring = as_ring(address)
     state = as_state(ring.state)
-    oldest, head, live = state.oldest, state.head, 0
-    for step_id in range(stop - 1, start - 1, -1):
+    oldest, head, live, unmatched = state.oldest, state.head, 0, 0
+    for step_id in range(head - 1, oldest - 1, -1):
         step = step_of(ring, step_id)
         prefetch(address_of(step) - 48 * ring.row_bytes)
         flags, ahead, episode = step.flags, step.next, step.side
         if not flags & LIVE:
             continue
         if not 0 <= ahead < head - step_id or step.previous < 0:
-            return step_id, 0
+            return step_id
         if ahead:
             after = step_of(ring, step_id + ahead)
             expected = LIVE | FIRST if flags & LAST else LIVE
             linked = after.previous == ahead and after.position == step.position + 1
             if not linked or after.flags & (LIVE | FIRST) != expected:
-                return step_id, 0
+                return step_id
             episode = episode if flags & LAST else after.episode
         newest = not ahead or flags & LAST != 0
         if (newest or step.side) and not _count_side(ring, step_id, newest):
-            return step_id, 0
+            return step_id
         if step.episode != episode:  # A needless store would dirty every page of a mapped file.
             step.episode = episode
         follows = 0 < step.previous <= step_id - oldest
         if (flags & FIRST or not follows) and not _count_episode(ring, step_id):
-            return step_id, 0
+            return step_id
         if ring.pool_count and not _count_frames(ring, step):
-            return step_id, 0
+            return step_id
         live, unmatched = live + 1, unmatched + follows - (ahead != 0)
-    state.live += live
-    while start == oldest and state.oldest < head and not step_of(ring, state.oldest).flags & LIVE:
+    state.live = live
+    while state.oldest < head and not step_of(ring, state.oldest).flags & LIVE:
         state.oldest += 1
-    return -1, unmatched
+    return oldest if unmatched else -1

@@ -1,57 +1,50 @@
 """`Handle`: one process's hold on a buffer in memory."""
 
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relive.errors import ArgumentError
 from relive.steps.kernels.priorities import reweigh
 from relive.steps.samplers import Prioritized, Sampler, Uniform
-from relive.steps.state import arrays, forks, rebuild
+from relive.steps.state import arrays, locks, rebuild
 from relive.steps.state import ring as rings
 from relive.steps.state.interrupts import locked
+from relive.steps.state.rate_limiter import Admission
 from relive.steps.state.refusals import frozen
 from relive.steps.state.relayout import relaid
 from relive.steps.state.ring import Ring
 from relive.steps.state.settings import MAX_CAPACITY, Settings
 from relive.steps.state.streams import Streams
-from relive.steps.state.turns import Turn
 from relive.steps.values.schema import Schema
-
-if TYPE_CHECKING:
-    from relive.steps.keeping.folder_lock import FolderLock
-    from relive.steps.operations.device import Mirror
 
 
 class Handle:
     """A ring with the lock that guards it. Use `ring` only while holding `lock`."""
 
     path: Path | None = None
+    read_only = False
+    lock: AbstractContextManager[Any]
+    is_held: Callable[[], bool]
+    """Whether this thread holds the lock."""
 
-    def __init__(
-        self,
-        ring: Ring,
-        streams: Streams,
-        sampler: Sampler | None,
-        lock: "FolderLock | None" = None,
-    ) -> None:
+    def __init__(self, ring: Ring, streams: Streams, sampler: Sampler | None) -> None:
         self.streams = streams
-        # Reentrant, so that a signal handler can save the buffer.
-        self.thread_lock = threading.RLock() if lock is None else lock.threads
-        self.is_held: Callable[[], bool] = self.thread_lock._is_owned  # type: ignore[attr-defined]
-        self.lock: AbstractContextManager[Any] = lock or self.thread_lock
         self.rate = ring.settings.rate
-        self.mirror: Mirror | None = None
+        self.mirror: Any = None
         self.metadata: dict[str, Any] = {}
-        self.forks = 0
+        self._make_lock()
         self.install(ring)
         self.sampler = sampler or _stored_sampler(ring)
         if isinstance(self.sampler, Prioritized):
             self.sampler._buffers.add(self)
-        forks.handles.add(self)
+        locks.tell_after_fork(self)
+
+    def _make_lock(self) -> None:
+        self.lock = self._threads = locks.thread_lock()
+        self.is_held = self._threads._is_owned  # type: ignore[attr-defined]
 
     @property
     def device(self) -> Any:
@@ -61,17 +54,30 @@ class Handle:
         ring.record["streams"] = self.streams.address
         self.ring = ring
 
-    def turn(self, steps: int, *, writing: bool = False) -> AbstractContextManager[Any]:
+    def rate_limited(self, steps: int, *, writing: bool = False) -> AbstractContextManager[Any]:
         """The lock, after any wait that the rate limit asks of this many steps."""
-        return self.lock if self.rate is None else Turn(self, self.rate, steps, writing=writing)
+        return self.lock if self.rate is None else Admission(self, self.rate, steps, writing)
+
+    turn = rate_limited
+
+    def acquire(self, deadline: float) -> bool:
+        """Take the lock, unless another process keeps it past that `time.monotonic()`."""
+        return self._threads.acquire()
+
+    def release(self) -> None:
+        self._threads.release()
 
     def unwind(self) -> None:
         """After an exception: let go of the lock, and finish what an interrupt left half done."""
         while self.is_held():
-            self.thread_lock.release()
-        with self.thread_lock:
+            self.release()
+        with self.lock:
             if self.ring.state["dirty"]:
                 rebuild.rederive(self.ring)
+
+    def stored_state(self) -> Any:
+        """The counters that a copy or a snapshot takes over."""
+        return self.ring.state
 
     def check_writable(self) -> None:
         if self.ring.state["frozen"]:
@@ -133,8 +139,8 @@ class Handle:
         rebuild.outdate_indexes(ring)
         state["dirty"] = 0
 
-    def after_fork(self) -> None:
-        self.streams.branch(self.forks)
+    def after_fork(self, number: int) -> None:
+        self.streams.branch(number)
 
 
 def _stored_sampler(ring: Ring) -> Sampler:

@@ -1,6 +1,5 @@
 """Deriving a ring's counts, lists and tree from its primary arrays, and checking them."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,11 @@ from relive.steps.kernels import frames, priorities
 from relive.steps.kernels.records import EPISODE, FINISHED_LIST, OPEN_LIST
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
 from relive.steps.kernels.scan import scan
-from relive.steps.state.arrays import Span
 from relive.steps.state.ring import Ring, is_primary
 
 
-def derive(ring: Ring, arriving: Iterable[Span] | None = None) -> None:
-    """Fill the derived arrays, which hold zeros. Raises `FormatError` if the rest is damaged.
-
-    While rows are still being read, `arriving` gives each span of ids that is in, newest first.
-    """
+def derive(ring: Ring) -> None:
+    """Fill the derived arrays, which hold zeros. Raises `FormatError` if the rest is damaged."""
     state = ring.state
     head, oldest = int(state["head"]), int(state["oldest"])
     counters = (oldest, head - oldest, int(state["sampled"]), int(state["ranks"]), 2**62 - head)
@@ -27,7 +22,7 @@ def derive(ring: Ring, arriving: Iterable[Span] | None = None) -> None:
         raise FormatError("its counters are out of range")
     state["oldest"] = max(oldest, head - ring.slots + 1)
     state["lap"], state["live"] = head - head % ring.slots, 0
-    damaged = _scan([(int(state["oldest"]), head)] if arriving is None else arriving, ring)
+    damaged = scan(ring.address) if head > oldest else -1
     if damaged < 0 and head > oldest and ring.settings.prioritized:
         damaged = priorities.reweigh(ring.address)
     if damaged >= 0:
@@ -36,17 +31,6 @@ def derive(ring: Ring, arriving: Iterable[Span] | None = None) -> None:
         cells.chain_free()
     _list_episodes(ring)
     outdate_indexes(ring)
-
-
-def _scan(spans: Iterable[Span], ring: Ring) -> int:
-    """The id of a damaged step, or -1."""
-    unmatched = 0
-    for start, stop in spans:
-        if start < stop:
-            damaged, unmatched = scan(ring.address, start, stop, unmatched)
-            if damaged >= 0:
-                return damaged
-    return int(ring.state["oldest"]) if unmatched else -1
 
 
 def _tuning_is_sound(ring: Ring) -> bool:
@@ -113,8 +97,8 @@ def undo_journal(ring: Ring) -> None:
     count[0] = 0
 
 
-def problems(ring: Ring) -> list[str]:
-    """How the ring's derived state differs from what its primary arrays imply."""
+def problems(ring: Ring, *, values: bool = True) -> list[str]:
+    """How the derived state differs from what the rest implies. `values` reads every frame too."""
     given = {name: array for name, array in ring.arrays.items() if is_primary(name)}
     given["state"] = ring.arrays["state"].copy()
     twin = Ring(
@@ -139,7 +123,7 @@ def problems(ring: Ring) -> list[str]:
         for name, (kept, derived) in found.items()
         if not np.array_equal(kept, derived)
     ]
-    if damaged := sum(frames.count_damaged(pool) for pool in twin.pools):
+    if values and (damaged := sum(frames.count_damaged(pool) for pool in twin.pools)):
         listed.append(f"{damaged} frames have changed since they were written.")
     return listed
 

@@ -12,7 +12,10 @@ def refusal(ring: Ring, result: int, ids: Array) -> Exception:
 
 
 def frozen() -> ReadOnlyError:
-    return ReadOnlyError("The buffer is frozen, so it takes no writes. Write to another buffer.")
+    return ReadOnlyError(
+        "The buffer is frozen, or was opened with read_only=True, so it takes no writes. "
+        "Write to another buffer."
+    )
 
 
 def id_error(ring: Ring, ids: Array) -> IdError:

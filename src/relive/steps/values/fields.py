@@ -1,5 +1,6 @@
-"""`Field`, a user's wishes for a field, and `Leaf`, one array of it once a write has fixed it."""
+"""`Field`, what a user asks of a field, and `Leaf`, one array of it once a write has fixed it."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -28,6 +29,7 @@ class Field:
     dtype: Any = None
     stack_axis: int | None = None
     compress: bool = False
+    quality: None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.shape is not None:

@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +13,14 @@ import numpy as np
 
 from relive._tensors import Array
 from relive.errors import CapacityError, FormatError
-from relive.steps.keeping import documents
+from relive.steps.persistence import manifest
 from relive.steps.state.ring import Ring, array_sizes
 from relive.steps.state.settings import Settings
+
+ARRAY_FILE = re.compile(
+    r"(state|rows|sides|side_cells|episodes|log|journal|priorities|tree"
+    r"|(frames|frame_cells|heap|page_cells)-\d+)\.relive"
+)
 
 
 def array_file(folder: Path, name: str) -> Path:
@@ -22,7 +28,8 @@ def array_file(folder: Path, name: str) -> Path:
 
 
 def attach(folder: Path) -> Ring:
-    header = documents.read(folder / documents.MAPPED)
+    """The ring in a folder. Its indexes have not been checked."""
+    header = manifest.read(folder / manifest.MAPPED)
     settings = Settings.from_json(header["settings"])
     sizes = array_sizes(settings, header["sizes"])
     if sizes != header["sizes"] or settings.capacity is None:
@@ -36,11 +43,11 @@ def lay_out(
     sizes: dict[str, int],
     start: Callable[[Ring], None] = lambda ring: None,
 ) -> Ring:
-    """Make the files at least as long as `sizes`, and then say so in the header."""
+    """Make the files at least as long as `sizes`, and then say so in the manifest."""
     paths = {name: array_file(folder, name) for name in sizes}
     before = {name: path.stat().st_size if path.exists() else 0 for name, path in paths.items()}
     needed = sum(max(sizes[name] - before[name], 0) for name in sizes)
-    with documents.writing_to(folder):
+    with manifest.writing_to(folder):
         try:
             if needed > shutil.disk_usage(folder).free:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -59,7 +66,7 @@ def lay_out(
         ring = Ring(settings, sizes, lambda name, nbytes: _map(paths[name], nbytes))
         start(ring)
         header = {"settings": settings.to_json(), "sizes": sizes}
-        documents.write(folder / documents.MAPPED, header, durable=False)
+        manifest.write(folder / manifest.MAPPED, header, durable=False)
     return ring
 
 

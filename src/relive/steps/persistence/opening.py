@@ -1,15 +1,13 @@
 """Turning a buffer's arguments into the right kind of handle."""
 
-import os
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from relive.errors import ArgumentError
-from relive.steps.keeping import snapshots
-from relive.steps.keeping.copies import in_memory, on_device
-from relive.steps.keeping.documents import SNAPSHOT, folder_path
+from relive.steps.persistence import mapped, snapshots
+from relive.steps.persistence.copies import in_memory, on_device
+from relive.steps.persistence.manifest import SNAPSHOT, folder_path
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Prioritized, Sampler, Uniform
 from relive.steps.state.handle import Handle
@@ -50,7 +48,7 @@ def create(
             "Resume it with relive.load, or choose another folder."
         )
     start = partial(_start_empty, sampler)
-    return on_device(_place(path, device)(settings, {}, start, Streams(seed), sampler), device)
+    return on_device(_place(path, device)(settings, {}, start, Streams(seed), sampler, {}), device)
 
 
 def _start_empty(sampler: Sampler, ring: Ring) -> None:
@@ -70,17 +68,8 @@ def _place(path: Any, device: Any) -> Callable[..., Handle]:
         return in_memory
     if device is not None:
         raise ArgumentError("Give path= or device=, not both. Move each batch with batch.to.")
-    return partial(_mapped().create, folder_path(path))
+    return partial(mapped.create, folder_path(path))
 
 
-def open_folder(path: Any, seed: Any) -> Handle:
-    handle: Handle = _mapped().open_folder(folder_path(path), Streams(seed))
-    return handle
-
-
-def _mapped() -> ModuleType:
-    if os.name != "posix":
-        raise ArgumentError("path= needs Linux or macOS. Keep the buffer in memory, and use save.")
-    from relive.steps.keeping import mapped
-
-    return mapped
+def open_folder(path: Any, seed: Any, read_only: bool) -> Handle:
+    return mapped.open_folder(folder_path(path), Streams(seed), read_only)

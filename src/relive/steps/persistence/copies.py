@@ -9,10 +9,10 @@ import numpy as np
 from relive._arguments import real, whole
 from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.keeping import documents
-from relive.steps.keeping.metadata import as_json
 from relive.steps.operations import editing, reading
 from relive.steps.operations.device import Mirror
+from relive.steps.persistence import manifest
+from relive.steps.persistence.metadata import as_json
 from relive.steps.samplers import Sampler
 from relive.steps.state import arrays, rebuild
 from relive.steps.state import ring as rings
@@ -36,10 +36,10 @@ def spans_in_use(ring: Ring) -> dict[str, list[arrays.Span]]:
 
 def describe(handle: Handle) -> dict[str, Any]:
     """Everything but the arrays' bytes and the metadata, as JSON. The caller holds the lock."""
-    ring = handle.ring
+    ring, state = handle.ring, handle.stored_state()
     return {
         "settings": ring.settings.to_json(),
-        "state": {name: ring.state[name].item() for name in COUNTERS + TUNING},
+        "state": {name: state[name].item() for name in COUNTERS + TUNING},
         "streams": handle.streams.to_json(int(ring.state["oldest"])),
         "sizes": {
             name: max((stop for _, stop in spans), default=0)
@@ -53,12 +53,15 @@ def in_memory(
     least: dict[str, int],
     start: Callable[[Ring], None],
     streams: Streams,
-    sampler: Sampler | None = None,
+    sampler: Sampler | None,
+    metadata: dict[str, Any],
 ) -> Handle:
     """A buffer whose ring `start` fills. `mapped.create` is the other such place."""
     ring = rings.build(settings, least)
     start(ring)
-    return Handle(ring, streams, sampler)
+    handle = Handle(ring, streams, sampler)
+    handle.metadata = metadata
+    return handle
 
 
 def restore(
@@ -68,7 +71,7 @@ def restore(
     proven: bool,
     place: Callable[..., Handle] = in_memory,
 ) -> Handle:
-    """A buffer, from `describe`'s result and a function that fills its arrays and derives."""
+    """A buffer, from `describe`'s result plus `metadata`. `fill` fills its arrays and derives."""
     sizes = {name: whole(name, nbytes, 0) for name, nbytes in header["sizes"].items()}
 
     def start(ring: Ring) -> None:
@@ -84,7 +87,9 @@ def restore(
         fill(ring)
 
     streams = Streams.from_json(header["streams"], proven=proven)
-    return place(Settings.from_json(header["settings"]), sizes, start, streams)
+    return place(
+        Settings.from_json(header["settings"]), sizes, start, streams, None, header["metadata"]
+    )
 
 
 def on_device(handle: Handle, device: Any) -> Handle:
@@ -116,9 +121,8 @@ def duplicate(handle: Handle, keep_rate: bool = True, /) -> Handle:
     header = describe(handle)
     if not keep_rate:
         header["settings"]["rate"] = None
-    copy = _from_pieces(header, _pieces(handle.ring))
-    copy.metadata = deepcopy(handle.read_metadata())
-    return on_device(copy, handle.device)
+    header["metadata"] = deepcopy(handle.read_metadata())
+    return on_device(_from_pieces(header, _pieces(handle.ring)), handle.device)
 
 
 @locked
@@ -126,7 +130,7 @@ def to_parts(handle: Handle) -> dict[str, Any]:
     """A buffer as plain values, for handing to another process."""
     return {
         **describe(handle),
-        "version": documents.VERSION,
+        "version": manifest.FORMAT.version,
         "pieces": [(name, start, piece.copy()) for name, start, piece in _pieces(handle.ring)],
         "metadata": as_json(handle.read_metadata()),
         "device": handle.device and str(handle.device),
@@ -134,10 +138,8 @@ def to_parts(handle: Handle) -> dict[str, Any]:
 
 
 def from_parts(parts: dict[str, Any]) -> Handle:
-    documents.check_version(parts["version"], "This buffer")
-    handle = _from_pieces(parts, parts["pieces"])
-    handle.metadata = parts["metadata"]
-    return on_device(handle, parts["device"])
+    manifest.FORMAT.migrate(parts, parts["version"], "This buffer")
+    return on_device(_from_pieces(parts, parts["pieces"]), parts["device"])
 
 
 @unwinding
@@ -151,7 +153,6 @@ def split(handle: Handle, fraction: float, shuffle: bool) -> list[Handle]:
         steps_before = np.concatenate([[0], np.cumsum(lengths[order])])
         in_train = np.isin(episode, order[: np.abs(steps_before - fraction * len(ids)).argmin()])
         halves = [duplicate(handle, False) for _ in range(2)]
-    # Outside the lock: holding two buffers' locks could deadlock with a fork, which takes all.
     for number, (half, others) in enumerate(zip(halves, (~in_train, in_train), strict=True)):
         half.ring.state["frozen"] = half.ring.state["sampled"] = 0
         editing.remove(half, ids[others])

@@ -14,7 +14,7 @@ import xxhash
 from relive._disk import sync_file, sync_folder
 from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.keeping import documents
+from relive.steps.persistence import manifest
 from relive.steps.state.arrays import Span
 
 CHUNK_BYTES = 2**18
@@ -53,13 +53,10 @@ def chunks_of(header: dict[str, Any]) -> list[Chunk]:
 
 def listed_chunks(folder: Path) -> list[Chunk]:
     """The chunks of the snapshot that is in the folder, or none if it cannot be read."""
-    try:
-        with documents.interpreting(folder):
-            return chunks_of(documents.read(folder / documents.SNAPSHOT))
-    except documents.NewerVersion:
-        raise
-    except FormatError:
-        return []
+    header = manifest.read_if_sound(folder / manifest.SNAPSHOT)
+    with suppress(FormatError), manifest.interpreting(folder):
+        return chunks_of(header)
+    return []
 
 
 def by_pack(chunks: list[Chunk]) -> dict[str, list[Chunk]]:

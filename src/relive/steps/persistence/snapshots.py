@@ -1,7 +1,7 @@
 """Snapshots: a buffer's arrays in checksummed chunks, and a manifest that is replaced last."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +13,8 @@ import xxhash
 from relive._arguments import whole
 from relive._disk import sync_folder
 from relive.errors import FormatError, StorageError
-from relive.steps.keeping import copies, documents
-from relive.steps.keeping.chunks import (
+from relive.steps.persistence import copies, manifest
+from relive.steps.persistence.chunks import (
     CHUNK_BYTES,
     PACK_NAME,
     Chunk,
@@ -25,43 +25,47 @@ from relive.steps.keeping.chunks import (
     pieces,
     read_chunk,
 )
-from relive.steps.keeping.metadata import as_json
-from relive.steps.keeping.snapshot_lock import folder_in_use
+from relive.steps.persistence.folder_locks import folder_in_use
+from relive.steps.persistence.metadata import as_json
 from relive.steps.state import rebuild
-from relive.steps.state.arrays import Span
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.ring import Ring
 
 _THREADS = 4
-_TASK_CHUNKS = 32
 
 
 @unwinding
 def save(handle: Handle, given: Any) -> None:
-    folder = documents.folder_path(given)
-    manifest = folder / documents.SNAPSHOT
-    with documents.writing_to(folder):
+    folder = manifest.folder_path(given)
+    with manifest.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # A signal handler may hold the lock that another save of this buffer is waiting for.
-        with folder_in_use(folder, exclusive=True, wait=not handle.is_held()):
-            old = _intact_chunks(folder)
+        with folder_in_use(folder, shared=False, wait=not handle.is_held()):
+            listed = listed_chunks(folder)
+            _delete_unlisted(folder, listed)  # What a killed save left may be the room we need.
+            old = _intact_chunks(folder, listed)
             with Packs(folder) as packs:
                 with handle.lock:
                     metadata = as_json(handle.read_metadata())
                     header = copies.describe(handle)
                     chunks = _write_chunks(handle.ring, old, packs)
                 packs.sync()
-                documents.write(
-                    manifest, {**header, "metadata": metadata, "chunks": chunks}, durable=True
-                )
+                body = {**header, "metadata": metadata, "chunks": chunks}
+                manifest.write(folder / manifest.SNAPSHOT, body, durable=True)
                 packs.keep()
             sync_folder(folder)
             sync_folder(folder.parent)
-            used = {chunk.pack for chunk in chunks}
-            for path in folder.iterdir():
-                if PACK_NAME.fullmatch(path.name) and path.name not in used:
-                    path.unlink()
+            _delete_unlisted(folder, chunks)
+
+
+def _delete_unlisted(folder: Path, chunks: list[Chunk]) -> None:
+    used = {chunk.pack for chunk in chunks}
+    unlisted = [p for p in folder.iterdir() if PACK_NAME.fullmatch(p.name) and p.name not in used]
+    if unlisted:
+        sync_folder(folder)  # Or a power cut could bring back the manifest that lists them.
+    for path in unlisted:
+        path.unlink()
 
 
 def _write_chunks(ring: Ring, old: list[Chunk], packs: Packs) -> list[Chunk]:
@@ -90,10 +94,10 @@ def _write_chunks(ring: Ring, old: list[Chunk], packs: Packs) -> list[Chunk]:
     return kept + written
 
 
-def _intact_chunks(folder: Path) -> list[Chunk]:
+def _intact_chunks(folder: Path, listed: list[Chunk]) -> list[Chunk]:
     """Reading them back keeps a new snapshot from inheriting the damage of an old one."""
     intact, spare = [], np.empty(CHUNK_BYTES, np.uint8)
-    for pack, chunks in by_pack(listed_chunks(folder)).items():
+    for pack, chunks in by_pack(listed).items():
         with suppress(OSError, FormatError), (folder / pack).open("rb", buffering=0) as file:
             for chunk in chunks:
                 read_chunk(file, chunk, spare[: chunk.size])
@@ -102,67 +106,41 @@ def _intact_chunks(folder: Path) -> list[Chunk]:
 
 
 def load(folder: Path, place: Callable[..., Handle]) -> Handle:
-    if not (folder / documents.SNAPSHOT).exists():
+    if not (folder / manifest.SNAPSHOT).exists():
         raise _no_snapshot(folder)
-    with folder_in_use(folder, exclusive=False), documents.interpreting(folder):
-        header = documents.read(folder / documents.SNAPSHOT)
+    with folder_in_use(folder, shared=True), manifest.interpreting(folder):
+        header = manifest.read(folder / manifest.SNAPSHOT)
         chunks = chunks_of(header)
         packs = by_pack(chunks)
         _check_extents(folder, header["sizes"], packs)
 
         def fill(ring: Ring) -> None:
             _check_covered(ring, chunks, ("rows", "priorities"))
-            threads = ThreadPoolExecutor(_THREADS)
-            try:
-                rebuild.derive(ring, _arriving(ring, folder, chunks, threads))
-            finally:
-                threads.shutdown(cancel_futures=True)
+            _read_packs(ring, folder, packs)
+            rebuild.derive(ring)
             _check_covered(ring, chunks, header["sizes"].keys() - {"rows", "priorities"})
 
         if not isinstance(header["metadata"], dict):
             raise FormatError("its metadata is not a dict")
-        handle = copies.restore(header, fill, proven=False, place=place)
-        handle.replace_metadata(header["metadata"])
-        return handle
+        return copies.restore(header, fill, proven=False, place=place)
 
 
-def _arriving(
-    ring: Ring, folder: Path, chunks: list[Chunk], threads: ThreadPoolExecutor
-) -> Iterator[Span]:
-    """Read every chunk, and give each span of ids, newest first, once all that it needs is in."""
+def _read_packs(ring: Ring, folder: Path, packs: dict[str, list[Chunk]]) -> None:
+    def read(pack: str) -> None:
+        with (folder / pack).open("rb", buffering=0) as file:
+            for chunk in packs[pack]:
+                read_chunk(file, chunk, ring.arrays[chunk.array][chunk.start :])
 
-    def read(wanted: list[Chunk]) -> None:
-        for pack, packed in by_pack(wanted).items():
-            with (folder / pack).open("rb", buffering=0) as file:
-                for chunk in packed:
-                    read_chunk(file, chunk, ring.arrays[chunk.array][chunk.start :])
-
-    unread, row_bytes = {chunk[:2]: chunk for chunk in chunks}, ring.layout.row_bytes
-    oldest, head = int(ring.state["oldest"]), int(ring.state["head"])
-    stride, rows_of = -(-_TASK_CHUNKS * CHUNK_BYTES // row_bytes), {}
-    for stop in range(head, oldest, -stride):
-        ids = max(stop - stride, oldest), stop
-        spans = [(a * row_bytes, b * row_bytes) for a, b in ring.slot_spans(ids)]
-        keys = [("rows", start) for start, _ in pieces(spans)]
-        rows_of[ids] = [unread.pop(key) for key in keys if key in unread]
-    rest = list(unread.values())
-    first = [
-        threads.submit(read, rest[i : i + _TASK_CHUNKS]) for i in range(0, len(rest), _TASK_CHUNKS)
-    ]
-    later = {ids: threads.submit(read, wanted) for ids, wanted in rows_of.items()}
-    for task in first:
-        task.result()
-    for ids, task in later.items():
-        task.result()
-        yield ids
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(read, packs))
 
 
 def _no_snapshot(folder: Path) -> Exception:
-    if (folder / documents.MAPPED).exists():
+    if (folder / manifest.MAPPED).exists():
         return FormatError(f"{folder} is a mapped buffer. Use ReplayBuffer.open, not load.")
     if not folder.exists():
         return StorageError(f"There is no snapshot at {folder}: the folder does not exist.")
-    return FormatError(f"{folder} is not a snapshot: {documents.SNAPSHOT} is missing.")
+    return FormatError(f"{folder} is not a snapshot: {manifest.SNAPSHOT} is missing.")
 
 
 def _check_extents(folder: Path, sizes: dict[str, int], packs: dict[str, list[Chunk]]) -> None:
