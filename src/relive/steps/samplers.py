@@ -1,9 +1,10 @@
 """How a buffer draws its steps."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from relive._arguments import real
 
@@ -16,6 +17,20 @@ class Uniform:
 class _Tunable(Protocol):
     def tuning(self, name: str) -> float: ...
     def tune(self, name: str, value: float) -> None: ...
+
+
+class _Users:
+    """The buffers that use a sampler. One thread may go through them while another adds one."""
+
+    def __init__(self) -> None:
+        self._by_id: WeakValueDictionary[int, _Tunable] = WeakValueDictionary()
+
+    def add(self, buffer: _Tunable) -> None:
+        self._by_id[id(buffer)] = buffer
+
+    def __iter__(self) -> Iterator[_Tunable]:
+        buffers = [reference() for reference in self._by_id.valuerefs()]
+        return (buffer for buffer in buffers if buffer is not None)
 
 
 class _Setting:
@@ -36,7 +51,7 @@ class _Setting:
 
     def __set__(self, sampler: "Prioritized", value: float) -> None:
         value = real(self.name, value, 0.0, self.most)
-        for buffer in list(sampler._buffers):
+        for buffer in sampler._buffers:
             buffer.tune(self.name, value)
         sampler._values[self.name] = value
 
@@ -55,7 +70,7 @@ class Prioritized:
     eps = _Setting(most=1e2)
 
     def __init__(self, alpha: float = 0.6, beta: float = 0.4, eps: float = 1e-6) -> None:
-        self._buffers: WeakSet[_Tunable] = WeakSet()
+        self._buffers = _Users()
         self._values: dict[str, float] = {}
         self.alpha, self.beta, self.eps = alpha, beta, eps
 

@@ -9,13 +9,13 @@ import numpy as np
 from relive._jit import helper, inline, kernel
 from relive._tensors import Array
 from relive.steps.kernels import tree
+from relive.steps.kernels.bounds import checked_ring, expect
 from relive.steps.kernels.memory import address_of, float32s, float64s, int64s
 from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.records import (
     FIRST,
     LAST,
     Record,
-    as_ring,
     as_rule,
     as_state,
     as_streams,
@@ -28,6 +28,7 @@ from relive.steps.kernels.rows import (
     side_at,
     slot_of,
     step_of,
+    successor,
 )
 
 _ATTEMPTS = 32
@@ -47,7 +48,9 @@ def _random(streams: Record) -> float:
 
 @inline
 def _is_weighted(ring: Record) -> bool:
-    return bool(ring.tree != 0 and tree.total(ring.tree) > 0.0)
+    total = tree.total(ring.tree) if ring.tree else 0.0
+    expect(0.0 <= total < np.inf)
+    return total > 0.0
 
 
 @helper
@@ -59,10 +62,11 @@ def _allows(ring: Record, rule: Record, step_id: int) -> bool:
         return False
     episode, last = episode_at(ring, step.episode), step.position + rule.length - 1
     while episode.end < last:
-        following = step_of(ring, episode.newest).next
-        if not (rule.cross and following):
+        if not (rule.cross and step_of(ring, episode.newest).next):
             return False
-        episode = episode_at(ring, step_of(ring, episode.newest + following).episode)
+        end = episode.end
+        episode = episode_at(ring, step_of(ring, successor(ring, episode.newest)).episode)
+        expect(episode.end > end)
     return True
 
 
@@ -112,7 +116,7 @@ def _weigh(ring: Record, out: int, count: int) -> None:
 @kernel
 def draw(address: int, rule_address: int, block: Array, count: int, stratified: bool) -> int:
     """Start `block` with ids and their weights. Returns how many it left as -1, for the index."""
-    ring, rule, out = as_ring(address), as_rule(rule_address), address_of(block)
+    ring, rule, out = checked_ring(address), as_rule(rule_address), address_of(block)
     state, ids, missing = as_state(ring.state), int64s(out), 0
     if not state.live:
         for i in range(count):
@@ -136,7 +140,7 @@ def draw(address: int, rule_address: int, block: Array, count: int, stratified: 
 @kernel
 def draw_missing(address: int, rule_address: int, block: Array, count: int) -> None:
     """Replace each -1 with a draw from the rule's index, which has mass, and weigh the batch."""
-    ring, out = as_ring(address), address_of(block)
+    ring, out = checked_ring(address), address_of(block)
     for i in range(count):
         if int64s(out)[i] < 0:
             _from_tree(ring, as_rule(rule_address).tree, out + 8 * i, 1, False)
@@ -171,7 +175,7 @@ def _replay(ring: Record, rule: Record, entry: int) -> None:
 @kernel
 def catch_up(address: int, rule_address: int) -> float:
     """Bring the rule's index up to date from the ring's log of changes. Returns its total mass."""
-    ring, rule = as_ring(address), as_rule(rule_address)
+    ring, rule = checked_ring(address), as_rule(rule_address)
     state, weighted = as_state(ring.state), _is_weighted(ring)
     behind, used = state.changes - rule.seen, min(state.head, ring.slots)
     replayable = rule.seen >= 0 and behind <= ring.log_size and rule.weighted == weighted

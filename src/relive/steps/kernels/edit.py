@@ -3,6 +3,7 @@
 from relive._jit import helper, kernel
 from relive.steps.kernels import episodes, frames
 from relive.steps.kernels.blocks import source_of
+from relive.steps.kernels.bounds import checked_ring
 from relive.steps.kernels.cells import has_room
 from relive.steps.kernels.memory import address_of, copy, int64s
 from relive.steps.kernels.records import (
@@ -18,7 +19,6 @@ from relive.steps.kernels.records import (
     Record,
     as_leaf,
     as_pool,
-    as_ring,
     as_state,
 )
 from relive.steps.kernels.rows import (
@@ -33,6 +33,7 @@ from relive.steps.kernels.rows import (
     set_dirty,
     side_at,
     step_of,
+    successor,
 )
 
 
@@ -90,7 +91,7 @@ def _update_step(
 @kernel
 def update(address: int, ids: bytes, leaves: bytes, block: bytes) -> int:
     """Overwrite the given leaves of the live steps among `ids`, and count those that have left."""
-    ring, count = as_ring(address), len(ids) >> 3
+    ring, count = checked_ring(address), len(ids) >> 3
     start, stop = address_of(leaves), address_of(leaves) + len(leaves)
     left, sides, stacks = _count_left(ring, address_of(ids), count), 0, 0
     if left < 0:
@@ -112,7 +113,7 @@ def update(address: int, ids: bytes, leaves: bytes, block: bytes) -> int:
 @kernel
 def remove(address: int, ids: bytes) -> int:
     """Remove the live steps among `ids`, which ascend, and count those that had left."""
-    ring, count = as_ring(address), len(ids) >> 3
+    ring, count = checked_ring(address), len(ids) >> 3
     left = _count_left(ring, address_of(ids), count)
     if left < 0:
         return left
@@ -127,7 +128,7 @@ def remove(address: int, ids: bytes) -> int:
         if before >= 0 and not step_of(ring, before).flags & LAST:
             episodes.split_after(ring, before)
         if step.next and not step.flags & LAST:
-            episodes.begin_at(ring, step_id + step.next)
+            episodes.begin_at(ring, successor(ring, step_id))
         episodes.take_out(ring, step_id)
     episodes.settle(ring)
     set_dirty(ring, 0)
@@ -137,7 +138,7 @@ def remove(address: int, ids: bytes) -> int:
 @kernel
 def cut(address: int, step_id: int) -> int:
     """End the episode whose newest step this is, unless it has ended or left."""
-    ring = as_ring(address)
+    ring = checked_ring(address)
     if as_state(ring.state).frozen:
         return FROZEN
     if is_live(ring, step_id):

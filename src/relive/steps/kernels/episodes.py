@@ -3,6 +3,7 @@
 from relive._jit import helper, inline, kernel
 from relive._tensors import Array
 from relive.steps.kernels import frames, tree
+from relive.steps.kernels.bounds import checked_ring, expect
 from relive.steps.kernels.cells import let_go, take
 from relive.steps.kernels.memory import address_of, copy, in_order
 from relive.steps.kernels.records import (
@@ -14,7 +15,6 @@ from relive.steps.kernels.records import (
     LIVE,
     OPEN_LIST,
     Record,
-    as_ring,
     as_state,
 )
 from relive.steps.kernels.rows import (
@@ -22,6 +22,7 @@ from relive.steps.kernels.rows import (
     IN_SIDES,
     commit,
     episode_at,
+    is_live,
     log_change,
     predecessor,
     remember,
@@ -29,6 +30,7 @@ from relive.steps.kernels.rows import (
     side_at,
     slot_of,
     step_of,
+    successor,
 )
 
 
@@ -40,10 +42,17 @@ def enlist(ring: Record, episode: int, sentinel: int) -> None:
 
 
 @inline
+def _after(ring: Record, episode: int) -> int:
+    """The next in a list. Since it must link back, every walk comes round to its start."""
+    following: int = episode_at(ring, episode).after
+    expect(episode_at(ring, following).before == episode)
+    return following
+
+
+@inline
 def _delist(ring: Record, episode: int) -> None:
-    entry = episode_at(ring, episode)
-    episode_at(ring, entry.before).after = entry.after
-    episode_at(ring, entry.after).before = entry.before
+    before, after = episode_at(ring, episode).before, _after(ring, episode)
+    episode_at(ring, before).after, episode_at(ring, after).before = after, before
 
 
 @helper
@@ -71,7 +80,7 @@ def unshare(ring: Record, step_id: int) -> None:
         return
     side = take(ring.side_cells)
     entry = address_of(side_at(ring, side))
-    copy(entry + HEADER, row_of(ring, step_id + step.next) + HEADER, ring.pair_bytes)
+    copy(entry + HEADER, row_of(ring, successor(ring, step_id)) + HEADER, ring.pair_bytes)
     for index in range(ring.pool_count):
         pool = frames.pool_at(ring, index)
         if pool.paired:
@@ -115,8 +124,9 @@ def take_out(ring: Record, step_id: int) -> None:
         step_of(ring, before).next = 0
         log_change(ring, ~before)
     if step.next:
-        remember(ring, IN_ROWS, row_of(ring, step_id + step.next), HEADER)
-        step_of(ring, step_id + step.next).previous = 0
+        after = step_of(ring, successor(ring, step_id))
+        remember(ring, IN_ROWS, address_of(after), HEADER)
+        after.previous = 0
     remember(ring, IN_ROWS, address_of(step), HEADER)
     step.flags &= ~LIVE
     commit(ring)
@@ -159,8 +169,11 @@ def begin_at(ring: Record, step_id: int) -> None:
 @helper
 def _evict(ring: Record, episode: int) -> None:
     held, step_id = episode_at(ring, episode).held, episode_at(ring, episode).newest
+    expect(held > 0 and is_live(ring, step_id))
     for _ in range(held - 1):
-        step_id -= step_of(ring, step_id).previous
+        step_id = predecessor(ring, step_id)
+        expect(step_id >= 0)
+    expect(step_of(ring, step_id).episode == episode)
     for _ in range(held):
         take_out(ring, step_id)
         step_id += step_of(ring, step_id).next
@@ -168,9 +181,9 @@ def _evict(ring: Record, episode: int) -> None:
 
 @helper
 def _is_abandoned(ring: Record, episode: int) -> bool:
-    kept = episode_at(ring, FINISHED_LIST).after
+    kept = _after(ring, FINISHED_LIST)
     while kept != FINISHED_LIST and episode_at(ring, episode).newest < side_at(ring, kept).first:
-        kept = episode_at(ring, kept).after
+        kept = _after(ring, kept)
     return bool(kept == FINISHED_LIST)
 
 
@@ -180,10 +193,10 @@ def settle(ring: Record) -> None:
     state = as_state(ring.state)
     if 0 < ring.max_episodes < state.finished:
         while state.finished > ring.max_episodes:
-            _evict(ring, episode_at(ring, FINISHED_LIST).after)
-        episode = episode_at(ring, OPEN_LIST).after
+            _evict(ring, _after(ring, FINISHED_LIST))
+        episode = _after(ring, OPEN_LIST)
         while episode != OPEN_LIST:
-            following = episode_at(ring, episode).after
+            following = _after(ring, episode)
             if _is_abandoned(ring, episode):
                 _evict(ring, episode)
             episode = following
@@ -194,12 +207,13 @@ def settle(ring: Record) -> None:
 @kernel
 def list_whole(address: int, firsts: Array, lengths: Array) -> int:
     """List the episodes held from start to end, in order of finishing, and count them."""
-    ring, count = as_ring(address), 0
-    index = episode_at(ring, FINISHED_LIST).after
+    ring, count = checked_ring(address), 0
+    state, index = as_state(ring.state), _after(ring, FINISHED_LIST)
     while index != FINISHED_LIST and count < len(firsts):
         episode, side = episode_at(ring, index), side_at(ring, index)
         if episode.held == episode.end - side.start + 1:
+            expect(state.oldest <= side.first < state.head and 0 < episode.held <= state.live)
             firsts[count], lengths[count] = side.first, episode.held
             count += 1
-        index = episode.after
+        index = _after(ring, index)
     return count

@@ -7,7 +7,8 @@ bytes are equal. They are packed into pages, and a page is reused once its last 
 from relive._jit import helper, inline, kernel, long_kernel
 from relive._tensors import Array
 from relive.steps.kernels import codec
-from relive.steps.kernels.cells import has_room, let_go, take, users
+from relive.steps.kernels.bounds import expect
+from relive.steps.kernels.cells import has_room, let_go, retain, take, users
 from relive.steps.kernels.memory import (
     address_of,
     copy,
@@ -43,6 +44,7 @@ def pool_at(ring: Record, index: int) -> Record:
 
 @inline
 def frame_at(pool: Record, frame: int) -> Record:
+    expect(0 < frame < pool.frame_count)
     return as_frame(pool.frames + frame * FRAME_BYTES)
 
 
@@ -65,7 +67,7 @@ def pools_have_room(ring: Record, steps: int) -> bool:
 @helper
 def retain_stack(pool: Record, stack: int) -> None:
     for j in range(pool.stack):
-        users(pool.frame_cells)[int32s(stack)[j]] += 1
+        retain(pool.frame_cells, int32s(stack)[j])
 
 
 @helper
@@ -96,8 +98,11 @@ def _note(pool: Record, frame: int, address: int) -> None:
 def _whole(pool: Record, frame: int, spare: int) -> int:
     """The address of a frame's bytes. They are decoded into `spare` if they lie nowhere yet."""
     chain, depth, found = int32s(pool.scratch + _CHAIN), 0, 0
-    while frame and not found:
+    heap_bytes = pool.page_count * pool.page_bytes
+    while not found and (frame or not depth):
         entry = frame_at(pool, frame)
+        expect(depth <= MAX_COST and 0 <= entry.size <= pool.frame_bytes)
+        expect(0 <= entry.start <= heap_bytes - entry.size)
         for known in range(pool.known_count):
             if int64s(pool.known)[2 * known] == frame:
                 found = int64s(pool.known)[2 * known + 1]
@@ -146,11 +151,11 @@ def _find(pool: Record, stack: int, count: int, source: int, fingerprint: int) -
 def _place(pool: Record, size: int) -> int:
     """The start of `size` free bytes in the heap. The open page counts as its own user."""
     pages = as_cells(pool.page_cells)
-    if not pages.open or pages.fill + size > pool.page_bytes:
+    if not (pages.open and 0 <= pages.fill <= pool.page_bytes - size):
         if pages.open:
             let_go(pool.page_cells, pages.open)
         pages.open, pages.fill = take(pool.page_cells), 0
-    users(pool.page_cells)[pages.open] += 1
+    retain(pool.page_cells, pages.open)
     start: int = (pages.open - 1) * pool.page_bytes + pages.fill
     pages.fill += size
     return start
@@ -164,13 +169,14 @@ def _add(pool: Record, source: int, fingerprint: int, base: int) -> int:
     if pool.compress:
         spare = pool.scratch + SCRATCH_BYTES
         code = spare + pool.frame_bytes
-        size = codec.encode(source, _whole(pool, base, spare), size, code, pool.scratch)
+        base_bytes = _whole(pool, base, spare) if base else 0
+        size = codec.encode(source, base_bytes, size, code, pool.scratch)
         data = code if size < pool.frame_bytes else source
     if size == pool.frame_bytes:
         base = 0
     if base:
         cost = min(frame_at(pool, base).cost + 1 + 8 * size // pool.frame_bytes, MAX_COST)
-        users(pool.frame_cells)[base] += 1
+        retain(pool.frame_cells, base)
     frame = take(pool.frame_cells)
     entry = frame_at(pool, frame)
     entry.start = _place(pool, max(size, 1))
@@ -190,7 +196,7 @@ def store_stack(pool: Record, stack: int, source: int, near: int) -> None:
         if not frame:
             frame = _find(pool, stack, j, frame_source, fingerprint)
         if frame:
-            users(pool.frame_cells)[frame] += 1
+            retain(pool.frame_cells, frame)
         else:
             base = int32s(near)[j] if near else int32s(stack)[j - 1] if j else 0
             frame = _add(pool, frame_source, fingerprint, base)
@@ -213,8 +219,8 @@ def _interleave(pool: Record, frames: int, target: int) -> None:
 
 
 @helper
-def _read_stack(pool: Record, stack: int, target: int, spare: int) -> None:
-    if not int32s(stack)[0]:
+def _read_stack(pool: Record, step_id: int, stack: int, target: int, spare: int) -> None:
+    if step_id < 0:
         for i in range(pool.stack * pool.frame_bytes):
             uint8s(target)[i] = 0
         return
@@ -235,19 +241,19 @@ def read_stacks(
 ) -> None:
     """Fill `out` with the values whose frames are numbered at the offset `stacks` in `block`.
 
-    Unless `others` is 0, do the same for it and `other_out`. A step's x and next_x go together
-    because they share most of their frames.
+    The block starts with the steps' ids, and -1 gives zeros. Unless `others` is 0, do the same for
+    it and `other_out`. A step's x and next_x go together because they share most of their frames.
     """
     pool, start = as_pool(address), address_of(block)
     value_bytes, spare = pool.stack * pool.frame_bytes, pool.scratch + SCRATCH_BYTES
     for i in range(count * pool.stack):
         prefetch(pool.frames + int32s(start + stacks)[i] * FRAME_BYTES)
     for i in range(count):
-        pool.known_count, row = 0, start + 4 * i * pool.stack
-        _read_stack(pool, row + stacks, address_of(out) + i * value_bytes, spare)
+        pool.known_count, step_id, row = 0, int64s(start)[i], start + 4 * i * pool.stack
+        _read_stack(pool, step_id, row + stacks, address_of(out) + i * value_bytes, spare)
         if others:
             target = address_of(other_out) + i * value_bytes
-            _read_stack(pool, row + others, target, spare + value_bytes)
+            _read_stack(pool, step_id, row + others, target, spare + value_bytes)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from relive._jit import helper, inline, kernel
 from relive.steps.kernels import tree
+from relive.steps.kernels.bounds import checked_ring
 from relive.steps.kernels.memory import address_of, float64s, int64s, prefetch
 from relive.steps.kernels.records import (
     BAD_PRIORITY,
@@ -60,7 +61,7 @@ def reweigh(address: int) -> int:
 @kernel
 def update_priorities(address: int, ids: bytes, values: bytes) -> int:
     """Set the priorities of the live steps among `ids`, and count those that have left."""
-    ring, count = as_ring(address), len(ids) >> 3
+    ring, count = checked_ring(address), len(ids) >> 3
     state, step_ids = as_state(ring.state), int64s(address_of(ids))
     priorities, largest, left = float64s(address_of(values)), 0.0, 0
     gaps = state.live < state.head - state.oldest

@@ -4,6 +4,7 @@ import numpy as np
 
 from relive._jit import helper, inline, kernel
 from relive._tensors import Array
+from relive.steps.kernels.bounds import checked_ring, expect
 from relive.steps.kernels.memory import (
     address_of,
     copy,
@@ -29,29 +30,32 @@ from relive.steps.kernels.records import (
     Record,
     as_column,
     as_plan,
-    as_ring,
     as_state,
     as_step,
 )
 from relive.steps.kernels.rows import (
-    episode_at,
+    episode_of,
     is_live,
     predecessor,
     prefetch_row,
     row_of,
     side_at,
     step_of,
+    successor,
 )
 
 # A ring's scratch during a read: for each step of a block, the addresses of its own row, its
-# window's last row and its next_x; the window's discount; then its sums of rewards.
-_LAST, _NEXT, _FACTORS, SUMS = (8 * BLOCK * part for part in range(1, 5))
+# window's last row and its next_x; the window's discount; the link that it followed last; then its
+# sums of rewards.
+_LAST, _NEXT, _FACTORS, _DISTANCES, SUMS = (8 * BLOCK * part for part in range(1, 6))
 _FEW = 4
 _ROWS_ON_THEIR_WAY = 16
 
 
 @inline
 def _following(ring: Record, row: int) -> int:
+    """The next row of the stream. Whoever loads it checks that it links back."""
+    expect(0 <= as_step(row).next < ring.slots)
     following: int = row + as_step(row).next * ring.row_bytes
     size = ring.slots * ring.row_bytes
     return following - size * (following >= ring.rows + size)  # type: ignore[no-any-return]
@@ -81,15 +85,17 @@ def _look_ahead(ring: Record, plan: Record, size: int, n_step: int, gamma: float
     sums, going = float64s(ring.scratch + SUMS), int64s(ring.scratch + _NEXT)
     parts, moving, factor = plan.reward_count if plan.reward else 0, size, 1.0
     for i in range(size):
-        going[i] = i
+        going[i], int64s(ring.scratch + _DISTANCES)[i] = i, 0
         prefetch_span(last[i], plan.extent)
     for i in range(size * parts):
         sums[i] = 0.0
+    n_step, distances = min(n_step or ring.slots, ring.slots), int64s(ring.scratch + _DISTANCES)
     while moving:
         n_step, still = n_step - 1, 0
         for j in range(moving):
             i = going[j]
             row = last[i]
+            expect(distances[i] == 0 or as_step(row).previous == distances[i])
             if parts == 1:
                 sums[i] += factor * _reward(plan, row, 0)
             else:
@@ -97,7 +103,7 @@ def _look_ahead(ring: Record, plan: Record, size: int, n_step: int, gamma: float
                     sums[i * parts + part] += factor * _reward(plan, row, part)
             factors[i] = factor * gamma
             if n_step and as_step(row).next and as_step(row).flags & (LIVE | LAST) == LIVE:
-                last[i] = _following(ring, row)
+                last[i], distances[i] = _following(ring, row), as_step(row).next
                 prefetch(last[i])
                 prefetch(last[i] + plan.reward_offset)
                 going[still], still = i, still + 1
@@ -157,6 +163,10 @@ def _describe(ring: Record, plan: Record, out: int, start: int, size: int) -> bo
         all_live &= (flags & LIVE != 0) | (own[i] == blank)
         masks[i], firsts[i], lasts[i] = flags & LIVE, flags & FIRST != 0, flags & LAST != 0
         factors[i] *= as_step(last[i]).flags & (LIVE | TERMINATED) == LIVE
+    for i in range(size if plan.wants_next else 0):
+        step, following = as_step(last[i]), as_step(int64s(ring.scratch + _NEXT)[i])
+        if step.flags & LIVE and not step.side:
+            expect(following.previous == step.next != 0)
     for part in range(parts):
         _put(plan, out + plan.discount, start * parts + part, parts, ring.scratch + _FACTORS, size)
     return all_live
@@ -170,7 +180,7 @@ def read(
 
     `drawn` is added to the ring's count of sampled steps.
     """
-    ring, plan, out = as_ring(address), as_plan(plan_address), address_of(block)
+    ring, plan, out = checked_ring(address), as_plan(plan_address), address_of(block)
     state, own, last = as_state(ring.state), int64s(ring.scratch), int64s(ring.scratch + _LAST)
     oldest, head, parts = state.oldest, state.head, plan.reward_count
     for start in range(0, count, BLOCK):
@@ -178,6 +188,7 @@ def read(
         for i in range(size):
             step_id = int64s(out)[start + i]
             if not oldest <= step_id < head and step_id != -1:
+                expect(not drawn)
                 return False
             own[i] = last[i] = ring.blank if step_id == -1 else row_of(ring, step_id)
             float64s(ring.scratch + _FACTORS)[i] = gamma
@@ -185,6 +196,7 @@ def read(
             _look_ahead(ring, plan, size, n_step, gamma)
         _gather(ring, plan, out, start, size)
         if not _describe(ring, plan, out, start, size):
+            expect(not drawn)
             return False
         if n_step != 1 and plan.reward:
             _put(plan, out + plan.reward, start * parts, 1, ring.scratch + SUMS, size * parts)
@@ -198,7 +210,7 @@ def read(
 @kernel
 def windows(address: int, starts: Array, length: int, cross: bool, block: Array) -> int:
     """Start `block` with `length` ids from each start, padded with -1, and count the real ones."""
-    ring, ids, real = as_ring(address), int64s(address_of(block)), len(starts)
+    ring, ids, real = checked_ring(address), int64s(address_of(block)), len(starts)
     head = as_state(ring.state).head
     ahead = 2 + _ROWS_ON_THEIR_WAY // len(starts)
     for window in range(len(starts)):
@@ -210,7 +222,7 @@ def windows(address: int, starts: Array, length: int, cross: bool, block: Array)
                 continue
             step = step_of(ring, step_id)
             if step.next != 0 and (cross or not step.flags & LAST):
-                ids[i], real = step_id + step.next, real + 1
+                ids[i], real = successor(ring, step_id), real + 1
                 # Streams usually take turns in a fixed order.
                 prefetch_row(ring, row_of(ring, min(step_id + ahead * step.next, head)))
     return real
@@ -227,16 +239,17 @@ def _seek(ring: Record, step_id: int, position: int) -> int:
         if guessed.episode == step.episode and guessed.position == position:
             return guess  # type: ignore[no-any-return]
     for _ in range(distance):
-        step_id += step_of(ring, step_id).next
+        step_id = successor(ring, step_id)
     for _ in range(-distance):
         step_id = predecessor(ring, step_id)
+        expect(step_id >= 0)
     return step_id
 
 
 @kernel
 def shift(address: int, ids: Array, offsets: Array) -> bool:
     """Move each id by its offset within its episode, or to -1. False if one is not held."""
-    ring, origin, cursor = as_ring(address), -1, -1
+    ring, origin, cursor = checked_ring(address), -1, -1
     for i in range(len(ids)):
         if ids[i] == -1:
             continue
@@ -245,7 +258,7 @@ def shift(address: int, ids: Array, offsets: Array) -> bool:
         if ids[i] != origin:
             origin = cursor = ids[i]
         step = step_of(ring, origin)
-        episode = episode_at(ring, step.episode)
+        episode = episode_of(ring, step)
         ahead = episode.end - step.position
         ids[i] = -1
         if ahead - episode.held < offsets[i] <= ahead:
@@ -256,7 +269,7 @@ def shift(address: int, ids: Array, offsets: Array) -> bool:
 @kernel
 def locate(address: int, ids: Array, out: Array) -> bool:
     """Fill the rows of `out` with each step's first id, index, and steps held after and before."""
-    ring = as_ring(address)
+    ring = checked_ring(address)
     for i in range(len(ids)):
         if ids[i] == -1:
             out[0, i] = out[1, i] = out[2, i] = out[3, i] = -1
@@ -266,7 +279,7 @@ def locate(address: int, ids: Array, out: Array) -> bool:
         step = step_of(ring, ids[i])
         side = side_at(ring, step.episode)
         out[0, i], out[1, i] = side.first, step.position - side.start
-        episode = episode_at(ring, step.episode)
+        episode = episode_of(ring, step)
         out[2, i] = episode.end - step.position
         out[3, i] = episode.held - 1 - out[2, i]
     return True

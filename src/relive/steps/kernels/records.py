@@ -54,8 +54,8 @@ STATE = _record(
 
 RING = _record(
     i8="state streams rows row_bytes slots growable max_episodes blank scratch "
-    "sides side_bytes side_cells episodes pair_bytes leaves leaf_count pools pool_count "
-    "terminated truncated priorities tree log log_size journal"
+    "sides side_bytes side_count side_cells episodes pair_bytes leaves leaf_count "
+    "pools pool_count terminated truncated priorities tree log log_size journal"
 )
 STREAMS = _record(u8="random", i8="tails checked cuts cut_leaf warned")
 
@@ -66,7 +66,7 @@ PLAIN, PAIRED, NEXT = 0, 1, 2
 # One value is `outer` runs, each of `stack` pieces of `inner` bytes: one piece from each frame.
 POOL = _record(
     i8="offset paired stack outer inner frame_bytes page_bytes compress "
-    "heap frames frame_cells page_cells scratch known known_count"
+    "heap frames frame_count page_count frame_cells page_cells scratch known known_count"
 )
 
 # `nodes` is the address of the leaves; the offset of each level, in nodes, follows the record.

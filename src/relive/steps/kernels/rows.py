@@ -1,10 +1,12 @@
 """Finding a ring's rows, and the two records that every change to them leaves."""
 
 from relive._jit import helper, inline
+from relive.steps.kernels.bounds import expect
 from relive.steps.kernels.memory import copy_small, in_order, int64s, prefetch_span
 from relive.steps.kernels.records import (
     EPISODE_BYTES,
     LIVE,
+    OPEN_LIST,
     Record,
     as_episode,
     as_side,
@@ -20,7 +22,9 @@ IN_STATE, IN_ROWS, IN_SIDES = 0, 1, 2
 def slot_of(ring: Record, step_id: int) -> int:
     """`step_id % slots`, for an id in the ring. `lap` is the newest id at slot 0."""
     slot: int = step_id - as_state(ring.state).lap
-    return slot + (ring.slots & (slot >> 63))  # type: ignore[no-any-return]
+    slot += ring.slots & (slot >> 63)
+    expect(0 <= slot < ring.slots)
+    return slot
 
 
 @inline
@@ -48,12 +52,22 @@ def step_of(ring: Record, step_id: int) -> Record:
 
 @inline
 def side_at(ring: Record, side: int) -> Record:
+    expect(0 <= side < ring.side_count)
     return as_side(ring.sides + side * ring.side_bytes)
 
 
 @inline
 def episode_at(ring: Record, side: int) -> Record:
+    expect(OPEN_LIST <= side < ring.side_count)
     return as_episode(ring.episodes + side * EPISODE_BYTES)
+
+
+@inline
+def episode_of(ring: Record, step: Record) -> Record:
+    """The episode of a live step."""
+    episode = episode_at(ring, step.episode)
+    expect(0 <= episode.end - step.position < episode.held <= ring.slots)
+    return episode
 
 
 @helper
@@ -65,8 +79,20 @@ def is_live(ring: Record, step_id: int) -> bool:
 @inline
 def predecessor(ring: Record, step_id: int) -> int:
     """The step before in the same stream, or -1 if it is not held."""
-    before: int = step_id - step_of(ring, step_id).previous
-    return before if as_state(ring.state).oldest <= before < step_id else -1
+    distance: int = step_of(ring, step_id).previous
+    if not distance or step_id - distance < as_state(ring.state).oldest:
+        return -1
+    expect(distance > 0 and step_of(ring, step_id - distance).next == distance)
+    return step_id - distance
+
+
+@inline
+def successor(ring: Record, step_id: int) -> int:
+    """The step after in the same stream, which the caller knows to be there."""
+    distance: int = step_of(ring, step_id).next
+    expect(0 < distance < as_state(ring.state).head - step_id)
+    expect(step_of(ring, step_id + distance).previous == distance)
+    return step_id + distance
 
 
 @helper
@@ -83,6 +109,7 @@ def remember(ring: Record, array: int, address: int, size: int) -> None:
     if not ring.journal:
         return
     count = int64s(ring.journal)
+    expect(0 <= count[0] < JOURNAL_ENTRIES)
     entry = ring.journal + 8 + count[0] * (24 + ring.row_bytes)
     base = ring.state if array == IN_STATE else ring.rows if array == IN_ROWS else ring.sides
     int64s(entry)[0], int64s(entry)[1], int64s(entry)[2] = array, address - base, size

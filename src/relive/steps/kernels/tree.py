@@ -11,6 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from relive._jit import helper, inline
+from relive.steps.kernels.bounds import expect
 from relive.steps.kernels.memory import float64s, int64s, prefetch
 from relive.steps.kernels.records import TREE_BYTES, as_tree
 
@@ -99,10 +100,13 @@ def descend(tree: int, targets: int, found: int, count: int) -> None:
         nodes[i] = 0
     for level in range(as_tree(tree).levels - 2, -1, -1):
         children, below = level_at(tree, level), level_at(tree, max(level - 1, 0))
+        width = (level_at(tree, level + 1) - children) >> 6
         for i in range(count):
             node = nodes[i]
+            expect(node < width)
             child, masses[i] = _choose(children + 64 * node, masses[i])
             while float64s(children)[8 * node + child] == 0.0:
+                expect(sum_of_eight(children + 64 * node) != 0.0)
                 child = (child - 1) & 7  # Rounding went past the last child that has mass.
             nodes[i] = 8 * node + child
             prefetch(below + 64 * (8 * node + child) if level else children)

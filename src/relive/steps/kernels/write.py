@@ -6,6 +6,7 @@ A stream's tail is its newest id plus one, 0 for none, and negative while it nee
 from relive._jit import helper, inline, kernel
 from relive.steps.kernels import episodes, frames, runs, tree
 from relive.steps.kernels.blocks import is_set, leaf_at, source_of
+from relive.steps.kernels.bounds import checked_ring
 from relive.steps.kernels.cells import has_room, take
 from relive.steps.kernels.memory import (
     address_of,
@@ -33,7 +34,6 @@ from relive.steps.kernels.records import (
     TERMINATED,
     Record,
     as_pool,
-    as_ring,
     as_state,
     as_step,
     as_streams,
@@ -180,7 +180,7 @@ def write(
     `cells`, all join the stream in `cell`, or, if that is -1, step i joins stream i. `online` says
     that the steps come from running environments, where many cuts mean a mistake.
     """
-    ring = as_ring(address)
+    ring = checked_ring(address)
     state, streams = as_state(ring.state), as_streams(ring.streams)
     first, oldest, capacity = state.head, state.oldest, ring.slots - 1
     if state.frozen:

@@ -9,6 +9,7 @@ import numpy as np
 from relive._tensors import Array
 from relive.errors import NotEnoughData
 from relive.steps.batch import Batch
+from relive.steps.kernels.bounds import check_counters
 from relive.steps.kernels.episodes import list_whole
 from relive.steps.operations import reading
 from relive.steps.state import arrays
@@ -23,6 +24,7 @@ def whole_episodes(ring: Ring) -> tuple[Array, Array]:
     """The first id and the length of each, in order of finishing."""
     changes, listed = ring.episode_list
     if changes != ring.state["episode_changes"]:
+        check_counters(ring.address)
         firsts, lengths = np.empty((2, ring.state["finished"]), np.int64)
         count = list_whole(ring.address, firsts, lengths) if len(firsts) else 0
         listed = firsts[:count], lengths[:count]

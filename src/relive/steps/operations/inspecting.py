@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from relive._tensors import Array
+from relive.errors import FormatError
+from relive.steps.kernels.bounds import check_counters
 from relive.steps.kernels.records import CUT, EPISODE, FRAME, HEADER, LIVE, NEXT
 from relive.steps.operations.episodes import whole_episodes
 from relive.steps.state.handle import Handle
@@ -17,6 +19,7 @@ from relive.steps.values.fields import Field
 
 @locked
 def count(handle: Handle) -> int:
+    check_counters(handle.ring.address)
     return int(handle.ring.state["live"])
 
 
@@ -38,7 +41,11 @@ def fields(handle: Handle) -> dict[str, Field]:
 
 @locked
 def check(handle: Handle) -> list[str]:
-    return problems(handle.ring)
+    try:
+        check_counters(handle.ring.address)
+        return problems(handle.ring)
+    except FormatError as error:
+        return [str(error)]
 
 
 @locked
@@ -55,6 +62,7 @@ def summary(handle: Handle) -> str:
 @locked
 def stats(handle: Handle) -> dict[str, Any]:
     ring = handle.ring
+    check_counters(ring.address)
     state, flags = ring.state, ring.in_order(ring.steps["flags"])
     live, (firsts, lengths) = flags & LIVE != 0, whole_episodes(ring)
     held = episode_table(ring)["held"][: ring.side_cells.top + 1] * ring.side_cells.in_use()
@@ -63,8 +71,11 @@ def stats(handle: Handle) -> dict[str, Any]:
         rewards = ring.in_order(ring.column(ring.schema.reward))[live].real.mean(1, np.float64)
         mean_reward = float(rewards.mean())
         if len(firsts):
-            returns = np.bincount(ring.in_order(ring.steps["episode"])[live], rewards)
-            mean_return = float(returns[ring.steps["episode"][firsts % ring.slots]].mean())
+            in_whole = np.isin(
+                ring.in_order(ring.steps["episode"])[live],
+                ring.steps["episode"][firsts % ring.slots],
+            )
+            mean_return = float(rewards[in_whole].sum() / len(firsts))
     return {
         "steps": int(state["live"]),
         "episodes": len(firsts),

@@ -8,6 +8,7 @@ import numpy as np
 
 from relive._tensors import Array
 from relive.steps.kernels import codec, frames, records
+from relive.steps.kernels.bounds import check_counters
 from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.read import SUMS
 from relive.steps.kernels.records import EPISODE, FRAME, LIVE, POOL, RING, SIDE, STATE, STEP
@@ -120,6 +121,8 @@ class Ring:
                 **asdict(pool),
                 heap=address(self.arrays[f"heap-{index}"]),
                 frames=address(self.arrays[f"frames-{index}"]),
+                frame_count=self.pool_cells[index][0].size,
+                page_count=self.pool_cells[index][1].size - 1,
                 frame_cells=self.pool_cells[index][0].address,
                 page_cells=self.pool_cells[index][1].address,
                 scratch=self._own(arrays.zeros(scratch)),
@@ -149,6 +152,7 @@ class Ring:
             **flags,
             row_bytes=layout.row_bytes,
             side_bytes=layout.side_bytes,
+            side_count=len(self.sides),
             pair_bytes=layout.pair_bytes,
             slots=self.slots,
             growable=self.settings.capacity is None,
@@ -215,6 +219,7 @@ class Ring:
         return np.ndarray(shape, leaf.dtype, self.arrays["rows"], place.offset, strides)
 
     def ids(self) -> Array:
+        check_counters(self.address)
         ids = np.arange(self.state["oldest"], self.state["head"], dtype=np.int64)
         if len(ids) == self.state["live"]:
             return ids
