@@ -11,6 +11,8 @@ from relive.errors import ArgumentError
 
 Array = NDArray[Any]
 
+_MOST_AXES = 64
+
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
@@ -35,9 +37,11 @@ def to_numpy(value: Any) -> Array:
 
 def first_item(value: Any) -> Any:
     """The first thing inside nested lists that is not itself a list."""
-    while isinstance(value, list | tuple) and value:
+    for _ in range(_MOST_AXES + 1):
+        if not (isinstance(value, list | tuple) and value):
+            return value
         value = value[0]
-    return value
+    raise RecursionError(f"a list contains itself, or is nested more than {_MOST_AXES} deep")
 
 
 def torch_device(device: Any) -> Any:
@@ -57,6 +61,8 @@ def to_device(value: Any, device: Any) -> Any:
         array = np.asarray(value)
         shareable = array.flags.writeable and min(array.strides, default=0) >= 0
         value = torch.from_numpy(array if shareable else array.copy())
-    if device.type == "cuda" and value.device.type == "cpu":
+    # A copy that does not block may only read memory of our own, and pin_memory makes no copy of a
+    # tensor that is pinned already.
+    if device.type == "cuda" and value.device.type == "cpu" and not value.is_pinned():
         return value.pin_memory().to(device, non_blocking=True)
     return value.to(device)

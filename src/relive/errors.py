@@ -54,4 +54,4 @@ class CutWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Part of a file was left out, or had to be interpreted."""
+    """Part of a file was left out or had to be interpreted, or a field looks misnamed."""

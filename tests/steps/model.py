@@ -78,6 +78,7 @@ class Model:
 
     def clear(self):
         self._evict(self.steps)
+        self.largest_priority = 1.0
 
     def _evict(self, ids):
         for id_ in list(ids):

@@ -8,9 +8,9 @@ import numpy as np
 
 from relive._extras import require
 from relive._tensors import is_tensor, to_device, to_numpy, torch_device
+from relive._trees import leaves, tree_map
 from relive.errors import ArgumentError
 from relive.steps.values.fields import dotted
-from relive.steps.values.schema import tree_map, walk
 
 ATTRIBUTES = ("ids", "weights", "discount", "mask", "first", "last")
 
@@ -53,7 +53,7 @@ class Batch(MutableMapping[str, Any]):
         """The length of the leading axis. `len` counts the fields, as for any mapping."""
         leading = self.ids
         if leading is None:
-            leading = next((array for _, array in walk(self._fields)), ())
+            leading = next((array for _, array in leaves(self._fields)), ())
         return len(leading) if np.ndim(leading) else 1
 
     def __getitem__(self, key: Any) -> Any:
@@ -97,7 +97,7 @@ class Batch(MutableMapping[str, Any]):
         """Whether the fields hold the same values, counting NaN as equal to NaN."""
         if not isinstance(other, Mapping):
             return NotImplemented
-        ours, theirs = dict(walk(self)), dict(walk(other))
+        ours, theirs = dict(leaves(self)), dict(leaves(other))
         return ours.keys() == theirs.keys() and all(
             np.array_equal(to_numpy(array), to_numpy(theirs[path]), equal_nan=True)
             for path, array in ours.items()
@@ -107,7 +107,7 @@ class Batch(MutableMapping[str, Any]):
         described = [
             f"{dotted(path)}: {getattr(array, 'dtype', type(array).__name__)}"
             f"{list(getattr(array, 'shape', ()))}"
-            for path, array in walk(self._fields)
+            for path, array in leaves(self._fields)
         ]
         return f"Batch({', '.join(described)})"
 
@@ -157,7 +157,7 @@ class Batch(MutableMapping[str, Any]):
         if not batches or not all(isinstance(batch, Batch) for batch in batches):
             raise ArgumentError("concat needs a list of one or more Batch objects.")
         shapes = [
-            {dotted(path): tuple(np.shape(array))[1:] for path, array in walk(batch)}
+            {dotted(path): tuple(np.shape(array))[1:] for path, array in leaves(batch)}
             for batch in batches
         ]
         for other in shapes[1:]:

@@ -7,13 +7,13 @@ import numpy as np
 
 from relive._arguments import integers, real
 from relive._tensors import Array, is_tensor, to_device, to_numpy
+from relive._trees import tree_map
 from relive.errors import ArgumentError, FieldError
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer
 from relive.steps.operations import reading
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
-from relive.steps.values.schema import tree_map
 
 STRATEGIES = ("future", "final", "episode")
 

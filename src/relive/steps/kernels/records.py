@@ -55,7 +55,7 @@ STATE = _record(
 RING = _record(
     i8="state streams rows row_bytes slots growable max_episodes blank scratch "
     "sides side_bytes side_count side_cells episodes pair_bytes leaves leaf_count "
-    "pools pool_count terminated truncated priorities tree log log_size journal"
+    "pools pool_count terminated truncated done priorities tree log log_size journal"
 )
 STREAMS = _record(u8="random", i8="tails checked cuts cut_leaf warned")
 

@@ -43,7 +43,8 @@ def length(ring: Record, block: int, count: int, i: int) -> int:
                 )
                 size = _matching(given, foretold, own.size, size)
     for j in range(i, i + size):
-        if is_set(ring.terminated, block, count, j) or is_set(ring.truncated, block, count, j):
+        ends = is_set(ring.terminated or ring.done, block, count, j)
+        if ends or is_set(ring.truncated, block, count, j):
             return j - i
     return size
 

@@ -136,8 +136,10 @@ def _append(ring: Record, tail: int, block: int, count: int, i: int, pooled: Poo
     episode.newest, episode.end, episode.held = step_id, step.position, episode.held + 1
     _store(ring, before, continues, block, count, i, pooled)
 
+    truncated = is_set(ring.truncated, block, count, i)
     terminated = is_set(ring.terminated, block, count, i)
-    if terminated or is_set(ring.truncated, block, count, i):
+    terminated |= not truncated and is_set(ring.done, block, count, i)
+    if terminated or truncated:
         episodes.finish(ring, step_id, TERMINATED if terminated else 0)
     remember(ring, IN_STATE, ring.state + _HEAD, 8)
     state.head += 1

@@ -73,7 +73,7 @@ def clear(handle: Handle) -> None:
     handle.check_writable()
     state = handle.ring.state
     state["dirty"] = 1
-    state["oldest"] = state["head"]
+    state["oldest"], state["max_priority"] = state["head"], 1.0
     rebuild.rederive(handle.ring)
 
 

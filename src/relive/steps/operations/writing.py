@@ -1,6 +1,5 @@
 """Appending steps, one at a time or many."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from relive._arguments import whole
 from relive._tensors import Array
+from relive._trees import leaves
 from relive.errors import CutWarning
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
@@ -18,8 +18,9 @@ from relive.steps.state.refusals import frozen
 from relive.steps.state.streams import DIRECT, stream_numbers
 from relive.steps.values.arguments import row_mask
 from relive.steps.values.layout import Layout
+from relive.steps.values.near_misses import warn, warn_of_near_misses
 from relive.steps.values.packing import Packer
-from relive.steps.values.schema import Schema, leading_count, walk
+from relive.steps.values.schema import Schema, leading_count
 
 Values = Mapping[str, Any]
 EACH_ITS_OWN = -1
@@ -68,7 +69,7 @@ def _would_guess(handle: Handle, values: Values) -> bool:
     """Whether this is a first write of empty lists, which show neither shapes nor dtypes."""
     with handle.lock:
         handle.check_writable()
-        return not handle.ring.schema.leaves and any(type(v) is list for _, v in walk(values))
+        return not handle.ring.schema.leaves and any(type(v) is list for _, v in leaves(values))
 
 
 def _try_quickly(handle: Handle, values: Values, leading: tuple[int, ...], stream: int) -> int:
@@ -77,6 +78,8 @@ def _try_quickly(handle: Handle, values: Values, leading: tuple[int, ...], strea
     if handle.rate is not None or not packer.positions:
         return -1
     block = packer.pack(values, leading)
+    if packer.schema.float_flags:
+        packer.schema.refuse_nan_flags(values)
     with handle.lock:
         ring = handle.ring
         if ring.packer is not packer:
@@ -100,14 +103,17 @@ def _append(
     if not packer.positions:
         packer = Packer(Layout(Schema.infer(values, len(leading), ring.settings.overrides)))
     block = packer.pack(values, leading)
+    packer.schema.refuse_nan_flags(values, None if skipped is None else ~skipped)
     written = count if skipped is None else count - int(np.count_nonzero(skipped))
     online = not leading or stream == EACH_ITS_OWN
     with handle.turn(written, writing=True):
         if not handle.ring.schema.leaves:
             handle.check_writable()
+            warn_of_near_misses(packer.schema.tree)
             handle.fix_schema(packer.schema)
         if handle.ring.schema is not packer.schema:  # Another thread or process changed it.
             block = handle.ring.packer.pack(values, leading)
+            handle.ring.schema.refuse_nan_flags(values, None if skipped is None else ~skipped)
         cell, cells = _cells(handle, stream, streams)
         while True:
             ring = handle.ring
@@ -136,10 +142,9 @@ def _warn_of_cuts(handle: Handle) -> None:
     record["warned"] = 1
     if ring.schema.paired:
         name = ring.schema.leaves[ring.packer.positions[record["cut_leaf"]]].name
-        warnings.warn(
+        warn(
             f"In {record['cuts']} of {record['checked']} steps, '{name}' was not the "
             f"'next_{name}' of the step before, so that step ended its episode as a cut. Give each "
             "environment its own stream, and do not change an observation between the two writes.",
             CutWarning,
-            stacklevel=6,
         )

@@ -10,6 +10,7 @@ from relive._arguments import array_of
 from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
 from relive.steps.kernels.advantages import generalised_advantages, step_kinds
+from relive.steps.values.schema import nan_flag
 
 
 def estimate(
@@ -26,9 +27,11 @@ def estimate(
     shape = reward.shape
     value = _estimates("value", value, shape)
     last_value = _last_values(last_value, shape[1:], value.dtype)
-    terminated = field("terminated")
-    terminated = _flags(field("done") if terminated is None else terminated, mask)
-    truncated = _flags(field("truncated"), mask)
+    truncated = _flags("truncated", field, mask)
+    if field("terminated") is None:
+        terminated = _flags("done", field, mask) & ~truncated
+    else:
+        terminated = _flags("terminated", field, mask)
     if (final_value := field("final_value")) is not None:
         final_value = _estimates("final_value", final_value, shape).astype(value.dtype, copy=False)
     elif not np.count_nonzero(truncated):
@@ -66,9 +69,12 @@ def _estimates(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     return array.ravel().astype(dtype, copy=False)
 
 
-def _flags(array: Array | None, mask: Array) -> Array:
+def _flags(name: str, field: Callable[[str], Array | None], mask: Array) -> Array:
+    array = field(name)
     if array is None:
         return np.zeros(mask.shape, bool)
+    if array.dtype.kind == "f" and np.isnan(array[mask]).any():
+        raise nan_flag(name)
     return array.reshape(mask.shape).astype(bool, copy=False)
 
 

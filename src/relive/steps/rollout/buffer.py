@@ -10,12 +10,14 @@ import numpy as np
 
 from relive._arguments import generator, real, whole
 from relive._tensors import Array, to_numpy
+from relive._trees import tree_map
 from relive.errors import ArgumentError, CapacityError, FieldError, NotEnoughData
 from relive.steps.batch import Batch
 from relive.steps.rollout import advantages, memory
 from relive.steps.values.arguments import Names, given_fields, row_mask
 from relive.steps.values.fields import Field, by_dotted_name
-from relive.steps.values.schema import Schema, tree_map
+from relive.steps.values.near_misses import warn_of_near_misses
+from relive.steps.values.schema import Schema
 
 
 class RolloutBuffer:
@@ -79,7 +81,7 @@ class RolloutBuffer:
         computed from the earlier rows, such as `advantage`, are dropped.
         """
         values = given_fields(mapping, fields)
-        is_real = True if mask is None else row_mask(mask, self.num_envs)
+        is_real = None if mask is None else row_mask(mask, self.num_envs)
         with self._lock:
             if self.full:
                 raise CapacityError(
@@ -91,11 +93,15 @@ class RolloutBuffer:
                 position: self._memory.cast(schema.leaves[position], value, self._shape[1:])
                 for position, value in schema.flatten(values).items()
             }
+            if self.device is None:  # On a device it would wait; compute_advantages checks too.
+                schema.refuse_nan_flags(values, is_real)
+            if schema is not self._schema:
+                warn_of_near_misses(schema.tree, pairs=False)
             if self._rows == 0:
                 self._allocate(schema)
             for position, value in row.items():
                 self._columns[position][self._rows] = value
-            self._mask[self._rows] = self._drawable[self._rows] = is_real
+            self._mask[self._rows] = self._drawable[self._rows] = mask is None or is_real
             self._computed = {}
             self._rows += 1
 

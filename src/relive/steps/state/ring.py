@@ -135,12 +135,8 @@ class Ring:
         layout, schema, order = self.layout, self.schema, self.packer.positions
         leaves = self._own(layout.leaf_table(order, self.pools))
         flags = {
-            name: leaves + order.index(position) * records.LEAF_BYTES
-            for name, position in (
-                ("terminated", schema.terminated),
-                ("truncated", schema.truncated),
-            )
-            if position is not None
+            name: leaves + order.index(schema.tree[name]) * records.LEAF_BYTES
+            for name in schema.flag_names
         }
         rewards = 1 if schema.reward is None else schema.leaves[schema.reward].nbytes // 4
         scratch = max(SUMS + 8 * BLOCK * (rewards + 1), 2 * layout.row_bytes)

@@ -16,6 +16,10 @@ def numeric(name: str, value: Any) -> Array:
     """`value` as an array of numbers or bools."""
     try:
         array = to_numpy(value)
+    except RecursionError:
+        raise FieldError(
+            f"'{name}' is a list that contains itself, or has more axes than an array can."
+        ) from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise FieldError(
             f"'{name}' is not an array of one shape: {reprlib.repr(value)}. "

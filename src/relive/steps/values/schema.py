@@ -1,16 +1,17 @@
 """The fields of a buffer: their nesting, their arrays, and the names that mean something."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from relive import _trees
+from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
 from relive.steps.values import casts
 from relive.steps.values.fields import Field, Leaf, Path, dotted
-
-MAX_DEPTH = 16
 
 
 class Schema:
@@ -18,11 +19,16 @@ class Schema:
 
     def __init__(self, leaves: Iterable[Leaf] = ()) -> None:
         self.leaves = tuple(leaves)
-        self.tree: dict[str, Any] = _tree([(leaf.path, i) for i, leaf in enumerate(self.leaves)])
+        self.tree: dict[str, Any] = _trees.nest(
+            (leaf.path, i) for i, leaf in enumerate(self.leaves)
+        )
         self.paired = paired_names(self.tree)
-        self.terminated = self.position("terminated" if "terminated" in self.tree else "done")
-        self.truncated = self.position("truncated")
         self.reward = self.position("reward")
+        self.float_flags = [
+            leaf.name
+            for leaf in self.leaves
+            if leaf.dtype.kind == "f" and leaf.name in self.flag_names
+        ]
 
     @staticmethod
     def infer(
@@ -33,7 +39,8 @@ class Schema:
         """The schema that a first write fixes. `overrides` is keyed by dotted names."""
         if not values:
             raise FieldError("A write needs at least one field, as in add(obs=obs).")
-        leaves = {path: _first_leaf(path, value, leading_axes) for path, value in walk(values)}
+        given = _trees.leaves(values, strict=True)
+        leaves = {path: _first_leaf(path, value, leading_axes) for path, value in given}
         paired = paired_names(values)
         for name, field in sorted((overrides or {}).items(), key=lambda item: len(item[0])):
             named = [path for path in leaves if f"{dotted(path)}.".startswith(f"{name}.")]
@@ -60,8 +67,19 @@ class Schema:
                     "steps with extend or add_vector, or give this field another name."
                 )
 
+    def refuse_nan_flags(self, values: Mapping[str, Any], written: Array | None = None) -> None:
+        """Check a write whose shapes are right. Only the steps marked in `written` count."""
+        for name in self.float_flags:
+            flags = values.get(name, 0.0)
+            if type(flags) is float and not math.isnan(flags):
+                continue
+            unknown = np.isnan(casts.numeric(name, flags))
+            if np.count_nonzero(unknown if written is None else unknown[written]):
+                raise nan_flag(name)
+
     @property
     def flag_names(self) -> list[str]:
+        """The fields that end episodes. `done` counts only where `terminated` is absent."""
         names = ["terminated" if "terminated" in self.tree else "done", "truncated"]
         return [name for name in names if name in self.tree]
 
@@ -107,6 +125,8 @@ class Schema:
             node, value = dict(enumerate(node)), dict(enumerate(value))
         elif not isinstance(value, Mapping):
             raise FieldError(f"'{dotted(path)}' must be a dict with the keys {list(node)}.")
+        elif type(value) is not dict:
+            value = dict(value.items())  # A TensorDict would iterate over its leading axis.
         for key in value:
             if key not in node:
                 raise FieldError(
@@ -126,7 +146,7 @@ class Schema:
         self, arrays: Sequence[Any] | Mapping[int, Any], names: Iterable[str]
     ) -> dict[str, Any]:
         """The fields `names`, from an array for each of their leaves."""
-        return {name: tree_map(arrays.__getitem__, self.tree[name]) for name in names}
+        return {name: _trees.tree_map(arrays.__getitem__, self.tree[name]) for name in names}
 
     def with_field(self, name: str, default: Any) -> "Schema":
         """This schema and one more field, which writes may leave out."""
@@ -144,33 +164,9 @@ class Schema:
         return schema
 
 
-def tree_map(function: Any, node: Any, *others: Any) -> Any:
-    """Apply `function` to each leaf of nested dicts and tuples, and to its peers in `others`."""
-    if isinstance(node, dict):
-        return {k: tree_map(function, v, *(other[k] for other in others)) for k, v in node.items()}
-    if isinstance(node, tuple):
-        return tuple(tree_map(function, *peers) for peers in zip(node, *others, strict=True))
-    return function(node, *others)
-
-
-def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each leaf of nested dicts and tuples, with its path."""
-    if not isinstance(value, Mapping | tuple):
-        yield path, value
-        return
-    if len(path) > MAX_DEPTH:
-        raise FieldError(f"'{path[0]}' is nested more than {MAX_DEPTH} deep. Flatten it.")
-    if path and not value:
-        raise FieldError(f"'{dotted(path)}' is empty. Leave it out.")
-    for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-        if isinstance(value, Mapping) and not isinstance(key, str):
-            raise FieldError(f"The key {key!r} in '{dotted(path) or 'fields'}' must be a string.")
-        yield from walk(child, (*path, str(key) if isinstance(key, str) else key))
-
-
 def leading_count(values: Mapping[str, Any]) -> int:
     """How many steps a write with a leading axis holds, going by its first array."""
-    for path, value in walk(values):
+    for path, value in _trees.leaves(values, strict=True):
         array = casts.numeric(dotted(path), value)
         if array.ndim == 0:
             raise _no_leading_axis(path)
@@ -200,6 +196,13 @@ def _first_leaf(path: Path, value: Any, leading_axes: int) -> Leaf:
     return Leaf(path, array.shape[leading_axes:], dtype)
 
 
+def nan_flag(name: str) -> FieldError:
+    return FieldError(
+        f"'{name}' is NaN, so it does not say whether the episode ends there. "
+        "Give it as bools, or as 0 and 1."
+    )
+
+
 def _no_leading_axis(path: Path) -> FieldError:
     return FieldError(
         f"'{dotted(path)}' is a single value, but this call needs one for each step or "
@@ -217,17 +220,6 @@ def _match_twins(leaves: dict[Path, Leaf], name: str) -> None:
         )
     for path in following:
         leaves[path] = replace(leaves[twin(path)], path=path)
-
-
-def _tree(items: list[tuple[Path, int]]) -> Any:
-    if len(items) == 1 and not items[0][0]:
-        return items[0][1]
-    groups: dict[str | int, list[tuple[Path, int]]] = {}
-    for path, position in items:
-        groups.setdefault(path[0], []).append((path[1:], position))
-    if groups and all(isinstance(key, int) for key in groups):
-        return tuple(_tree(groups[index]) for index in range(len(groups)))
-    return {key: _tree(group) for key, group in groups.items()}
 
 
 def _listed(leaves: Iterable[Leaf]) -> list[str]:
