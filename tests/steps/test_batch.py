@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from relive import Batch, ReliveError, ReplayBuffer
+from relive._tensors import to_device
 from tests.steps.support import ATTRIBUTES, contents, plain
 
 
@@ -97,3 +98,25 @@ def test_the_repr_names_the_fields_and_stays_short(buffer):
     text = repr(buffer.sample(5000))
     assert "reward" in text
     assert len(text) < 500
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_copy_towards_cuda_never_goes_on_reading_the_callers_memory(pinned):
+    import torch
+
+    class Staged(torch.Tensor):
+        """Acts as torch does with a GPU, where a copy that does not block reads its source late."""
+
+        def is_pinned(self):
+            return pinned
+
+        def pin_memory(self):
+            return self if pinned else self.clone()
+
+        def to(self, device, non_blocking=False):
+            return self if non_blocking else self.clone()
+
+    given = torch.zeros(3).as_subclass(Staged)
+    sent = to_device(given, torch.device("cuda"))
+    given += 1
+    assert sent.tolist() == [0, 0, 0]
