@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import shutil
 import subprocess
 import sys
 
@@ -12,10 +13,11 @@ import zstandard
 
 import relive
 from relive import DataWarning, EpisodeStore, ReplayBuffer
-from relive.formats import kind_of, read_with_report
+from relive.formats import kind_of, read_with_report, write_with_report
 from relive.formats.files import progress, records
 from relive.formats.files.sources import Source
 from tests.formats.support import CLEAN, HEADER, ROWS, lengths, read_steps, saved, steps
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -114,6 +116,21 @@ def test_snapshots_and_mapped_folders_are_opened_or_copied(log, tmp_path):
     assert steps(relive.read(path=tmp_path / "kept")) == CLEAN
     copy = relive.read(tmp_path / "kept", capacity=50, sampler=relive.Prioritized())
     assert (steps(copy), copy.capacity, kind_of(tmp_path / "live")) == (CLEAN, 50, "steps")
+
+
+@pytest.mark.parametrize("name", ["snapshot", "mapped", "store.db"])
+def test_what_the_release_stored_is_read_and_exported_unchanged(name, tmp_path):
+    def files():
+        found = (tmp_path / "old").rglob("*")
+        return {p: p.read_bytes() for p in found if p.is_file() and "store.db-" not in p.name}
+
+    shutil.copytree(ROOT / "tests" / "compatibility" / "format-1", tmp_path / "old")
+    source, before = tmp_path / "old" / name, files()
+    container = relive.read(source, read_only=True)
+    write_with_report(container, tmp_path / "out.parquet")
+    copy, _ = read_with_report(source, transform=dict)
+    assert len(copy) == len(container) > 0
+    assert files() == before
 
 
 def test_databases_are_opened_or_copied(tmp_path):

@@ -135,3 +135,10 @@ def test_a_folder_of_other_things_is_never_replaced(tmp_path):
     with pytest.raises(relive.ArgumentError, match="something other than a Minari data set"):
         relive.write(buffer, tmp_path, "minari")
     assert (tmp_path / "thesis.tex").read_text() == "mine"
+
+
+def test_a_step_that_is_done_and_truncated_is_not_written_as_terminated(tmp_path):
+    buffer, obs = relive.ReplayBuffer(4), np.arange(2.0)
+    buffer.extend(obs=obs, next_obs=obs, action=obs, reward=obs, done=[1, 1], truncated=[1, 0])
+    relive.write(buffer, tmp_path / "walk-v0")
+    assert relive.read(tmp_path / "walk-v0").get([0, 1])["terminated"].tolist() == [False, True]

@@ -26,8 +26,6 @@ from relive.formats.tables.names import Names, Wishes
 
 Container: TypeAlias = "relive.ReplayBuffer | relive.EpisodeStore"
 
-_OPENING_OPTIONS = {"snapshot": {"device"}, "mapped": {"seed"}}
-
 
 class _Data(NamedTuple):
     """`items` are `Steps`, or episodes, and are read only as they are taken.
@@ -50,6 +48,7 @@ def read(
     episodic: bool = True,
     transform: Transform | None = None,
     into: Container | None = None,
+    read_only: bool = False,
     **container_options: Any,
 ) -> Any:
     """A `ReplayBuffer` or an `EpisodeStore`, whichever `source` holds.
@@ -63,7 +62,8 @@ def read(
 
     `into` is a container to add the data to, and to return; faulty data adds nothing. Otherwise
     the other keywords go to a new one, as `path=` for a mapped buffer does. With no other source,
-    `path=` is it.
+    `path=` is it. `read_only` opens a database or a mapped folder without migrating or changing
+    it, as a source that is copied always is.
     """
     if source is None:
         source = container_options.pop("path", None)
@@ -75,6 +75,7 @@ def read(
         episodic=episodic,
         transform=transform,
         into=into,
+        read_only=read_only,
         **container_options,
     )
     for number in report.signals:
@@ -93,13 +94,14 @@ def read_with_report(
     episodic: bool = True,
     transform: Transform | None = None,
     into: Container | None = None,
+    read_only: bool = False,
     **container_options: Any,
 ) -> tuple[Container, Report]:
     """As `read`, with a `Report` in place of the warning. After an error nothing is left behind."""
     source, report = _alone(source), Report()
     options = Options(Names(columns), time_limit, episodic)
     if into is None and transform is None and not options.given:
-        opened = _opened(source, container_options, report)
+        opened = _opened(source, container_options, read_only, report)
         if opened is not None:
             return opened, report
     with _data(source, format, options, transform, report) as data:
@@ -139,18 +141,22 @@ def _alone(path: Any) -> Any:
     return path
 
 
-def _opened(path: Any, options: Mapping[str, Any], report: Report) -> Container | None:
+def _opened(
+    path: Any, options: Mapping[str, Any], read_only: bool, report: Report
+) -> Container | None:
     """The container that lives at `path`, or None if there is none, or `options` ask for a copy."""
     stored = stored_kind(path)
     container: Container
     if stored == "database" and "url" not in options:
         _check_options("episodes", options)
-        relive.EpisodeStore(path, read_only=True).close()  # To open it for writing would create it.
-        container, report.unit = relive.EpisodeStore(path, **options), "episodes"
-    elif stored in _OPENING_OPTIONS and options.keys() <= _OPENING_OPTIONS[stored]:
-        container = (relive.load if stored == "snapshot" else relive.ReplayBuffer.open)(
-            path, **options
-        )
+        if not read_only:
+            relive.EpisodeStore(path, read_only=True).close()  # A writer would create it.
+        container = relive.EpisodeStore(path, read_only=read_only, **options)
+        report.unit = "episodes"
+    elif stored == "snapshot" and options.keys() <= {"device"}:
+        container = relive.load(path, **options)
+    elif stored == "mapped" and options.keys() <= {"seed"}:
+        container = relive.ReplayBuffer.open(path, read_only=read_only, **options)
     else:
         return None
     report.format, report.count = stored, len(container)
@@ -190,7 +196,7 @@ def _untransformed(
             f"{'a ' + stored if stored else 'of agent episodes'}. Leave them out."
         )
     if found is None:
-        container: Any = _opened(path, {"read_only": True} if stored == "database" else {}, report)
+        container: Any = _opened(path, {}, True, report)
         report.count = 0
         if stored == "database":
             return _Data("episodes", stack.enter_context(container).iterate())

@@ -254,10 +254,11 @@ def _episode(fields: dict[str, Any], is_cut: bool, report: Report) -> dict[str, 
     if not is_cut and not flagged(fields, steps)[-1]:
         report.note("Episodes that had not ended were written as truncated.")
     unset = np.zeros(steps, bool)
-    terminated = (
-        fields.pop("terminated" if "terminated" in fields else "done", unset).reshape(-1) != 0
-    )
     truncated = fields.pop("truncated", unset).reshape(-1) != 0
+    if "terminated" in fields:
+        terminated = fields.pop("terminated").reshape(-1) != 0
+    else:
+        terminated = (fields.pop("done", unset).reshape(-1) != 0) & ~truncated
     truncated[-1] |= not terminated[-1]
     pairs = zip(trees.leaves(fields.pop("obs")), trees.leaves(fields.pop("next_obs")), strict=True)
     episode = {
