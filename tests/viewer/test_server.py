@@ -15,6 +15,7 @@ from relive.viewer import Viewer
 from relive.viewer._app import is_own_host
 from relive.viewer._source import _without_secrets
 from tests.episodes.conftest import cluster  # noqa: F401
+from tests.support import ROOT
 from tests.viewer.support import add_episode, crawl, get, graded_store, mixed_buffer
 
 
@@ -62,6 +63,22 @@ def test_looking_at_a_store_is_no_use_of_it(view, tmp_path):
         assert {answer.status for answer in answers.values()} == {200}
         assert {"/episode", "/episode.json", "/group"} <= {urlsplit(path).path for path in answers}
         assert store.query() == before
+
+
+@pytest.mark.parametrize("name", ["mapped", "snapshot", "store.db"])
+def test_data_of_the_first_release_is_shown_and_not_migrated(tmp_path, name):
+    old = shutil.copytree(ROOT / "tests/compatibility/format-1", tmp_path / "old")
+
+    def contents():  # A reader takes the folder's lock too.
+        files = (file for file in old.rglob("*") if file.is_file() and file.stem != "lock")
+        return {file: file.read_bytes() for file in files}
+
+    before = contents()
+    with Viewer(old / name) as viewer:
+        answers = crawl(viewer.url, 14)
+    assert {answer.status for answer in answers.values()} == {200}
+    assert "/episode" in {urlsplit(path).path for path in answers}
+    assert contents() == before
 
 
 def test_looking_at_a_buffer_draws_nothing(view):

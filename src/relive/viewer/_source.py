@@ -50,7 +50,7 @@ class Source:
 
     def _open(self, location: str, options: dict[str, Any]) -> None:
         kind = formats.stored_kind(location)
-        self._options = {**options, "read_only": True} if kind == "database" else options
+        self._options = {**options, "read_only": True}
         self._live = kind in ("database", "mapped")
         if path := _path_of(location):
             self._watched = Path(path).expanduser().absolute()
