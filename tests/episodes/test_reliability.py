@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import sqlite3
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -204,6 +205,35 @@ def test_a_child_keeps_writing_after_its_parent_closes(url, make_store):
     closed.set()
     process.join()
     assert [episode.task for episode in make_store(url)] == ["parent", "before", "after"]
+
+
+@pytest.mark.parametrize("job", ["drop a handle", "open one in a weight", "read one in a weight"])
+def test_a_fork_is_safe_whatever_another_thread_does(tmp_path, job):
+    first, second = EpisodeStore(tmp_path / "a.db"), EpisodeStore(tmp_path / "b.db")
+    for store in (first, second):
+        store.add(task="t")
+    done = threading.Event()
+
+    def draw(store, meanwhile):
+        store.sample(1, weight=lambda _: (time.sleep(0.002), meanwhile(), 1)[-1])
+
+    def work():
+        while not done.wait(0.001):
+            if job == "drop a handle":
+                EpisodeStore(first.path).add(task="t")
+            elif job == "open one in a weight":
+                draw(first, EpisodeStore)
+            else:
+                draw(first, second.count)
+                draw(second, first.count)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    for _ in range(15):
+        in_processes(lambda: first.add(task="child"))
+    done.set()
+    thread.join()
+    assert (first.count(F.task == "child"), first.check()) == (15, [])
 
 
 def test_a_pickled_handle_opens_the_same_database(store):

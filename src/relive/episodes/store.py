@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from relive.episodes import checks, rules
 from relive.episodes.arguments import check_seed, check_weighting, page, whole
 from relive.episodes.database import schema
-from relive.episodes.database.transactions import Database, Transaction
+from relive.episodes.database.transactions import Transaction
 from relive.episodes.database.urls import backend_for
 from relive.episodes.draws import grouping, sampling, uses
 from relive.episodes.draws.weights import Weight
@@ -57,9 +57,9 @@ class EpisodeStore:
         self._generator = np.random.default_rng(check_seed(seed))
         self._pid = os.getpid()
         self._names = Names()
-        self._database = Database(backend_for(url, read_only=read_only, durable=durable))
+        backend = backend_for(url, read_only=read_only, durable=durable)
+        self._database = schema.open_store(backend, read_only)
         try:
-            schema.prepare(self._database, read_only)
             if changes:
                 self._write(lambda tx: retention.configure(tx, self._names, self._rng, changes))
         except BaseException:
@@ -272,6 +272,20 @@ class EpisodeStore:
         """Read everything, and describe up to 100 problems. A sound store gives an empty list."""
         return checks.problems(self._database)
 
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write a consistent copy of the store as one SQLite file, while others go on using it.
+
+        Args:
+            path: A new file, or an earlier backup, which is replaced whole or not at all.
+
+        Raises:
+            FormatError: The file holds something other than a store.
+            StorageError: The file is open as a store, or cannot be written.
+        """
+        if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
+            raise ArgumentError("backup needs the path of a file, and cannot write to a URL.")
+        schema.back_up(self._database, Path(path).expanduser().absolute())
+
     def close(self) -> None:
         """Let go of the database. Every write that has returned is stored already."""
         self._database.close()
@@ -297,6 +311,16 @@ class EpisodeStore:
         if url is None:
             raise ArgumentError("A store in memory cannot go to another process. Give it a path.")
         return partial(type(self), read_only=self._read_only, durable=self._durable), (url,)
+
+    @property
+    def _migrated(self) -> bool:
+        """Whether the first release made this store."""
+        return self._database.read(lambda tx: tx.state.first_format == 1)
+
+    @property
+    def _stale(self) -> bool:
+        """Whether an older relive has written since this read-only handle copied the store."""
+        return self._database.is_stale()
 
     @property
     def _rng(self) -> np.random.Generator:

@@ -23,9 +23,7 @@ class Backend(ABC):
     name: str  # safe to show: never holds a password
     url: str | None  # reopens the same database; None for one in memory
     dialect: Dialect
-    driver_error: type[Exception]
-    begin_read: str
-    begin_write: str
+    driver_error: tuple[type[Exception], ...]
     lock_creation: str
     list_tables: str
     can_sift: bool  # whether the planner can be relied on to seek each ticket in a label's index
@@ -33,6 +31,12 @@ class Backend(ABC):
     @abstractmethod
     def connect(self) -> Any:
         """A connection that begins no transaction by itself, and has changed nothing."""
+
+    @abstractmethod
+    def begin(self, connection: Any, writing: bool) -> None: ...
+
+    def after_write(self, connection: Any) -> None:  # noqa: B027
+        """Tidy up after a write, whether or not it was committed."""
 
     def adopt(self, connection: Any) -> None:  # noqa: B027
         """Make the lasting settings, once the database is known to be empty or a store."""

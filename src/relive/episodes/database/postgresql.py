@@ -18,6 +18,7 @@ from relive.episodes.database.backend import (
 )
 from relive.errors import (
     CapacityError,
+    FormatError,
     ReadOnlyError,
     ReliveError,
     StorageError,
@@ -25,8 +26,6 @@ from relive.errors import (
 
 
 class PostgreSQL(Backend):
-    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
     lock_creation = "SELECT pg_advisory_xact_lock(hashtext('relive ' || current_schema()))"
     list_tables = (
         "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') "
@@ -36,7 +35,7 @@ class PostgreSQL(Backend):
 
     def __init__(self, url: sa.URL, durable: bool) -> None:
         self._psycopg = require("psycopg", "postgres")
-        self.driver_error = self._psycopg.Error
+        self.driver_error = (self._psycopg.Error,)
         self.url = url.render_as_string(hide_password=False)
         secret_options = [name for name in url.query if "password" in name.lower()]
         self.name = url.difference_update_query(secret_options).render_as_string()
@@ -49,7 +48,7 @@ class PostgreSQL(Backend):
     def connect(self) -> Any:
         _, options = self.dialect.create_connect_args(self._address)
         options = {"connect_timeout": 10, "client_encoding": "utf8", **options}
-        connection = self._psycopg.connect(**options, autocommit=True)
+        connection = self._psycopg.connect(**options, autocommit=True, prepare_threshold=None)
         try:
             self._check_schema(connection)
             # Plans are kept from when the tables were small, so scans must never look cheap.
@@ -61,6 +60,10 @@ class PostgreSQL(Backend):
             raise
         self._reached = True
         return connection
+
+    def begin(self, connection: Any, writing: bool) -> None:
+        level = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
+        connection.execute(f"BEGIN ISOLATION LEVEL {level}")
 
     def _check_schema(self, connection: Any) -> None:
         query = "SELECT current_schema(), current_setting('search_path')"
@@ -96,6 +99,7 @@ class PostgreSQL(Backend):
         reason = " ".join(str(error).split())
         for secret in filter(None, self._secrets):
             reason = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", reason)
-        kinds = {"53100": CapacityError, "25006": ReadOnlyError}
+        kinds: dict[str, type[ReliveError]] = {"53100": CapacityError, "25006": ReadOnlyError}
+        kinds |= {"42P01": FormatError, "42703": FormatError}  # a table or a column is missing
         kind = kinds.get(getattr(error, "sqlstate", ""), StorageError)
         return kind(f"Cannot use {self.name}: {reason}")

@@ -1,6 +1,7 @@
 """How to reach SQLite, and what its errors mean."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from relive.episodes.database.backend import (
     Row,
     insert_sql,
 )
+from relive.episodes.database.file_locks import Connection
 from relive.errors import (
     CapacityError,
     FormatError,
@@ -26,12 +28,13 @@ from relive.errors import (
     StorageError,
 )
 
+_WAIT = 0.02
+_DAMAGE = "no such (column|table)|has no column|Could not decode|unsupported file format"
+
 
 class SQLite(Backend):
     dialect = sqlite.dialect(paramstyle="named")
-    driver_error = sqlite3.Error
-    begin_read = "BEGIN"
-    begin_write = "BEGIN IMMEDIATE"
+    driver_error = (sqlite3.Error, UnicodeDecodeError)  # of a message that quotes a damaged schema
     lock_creation = "SELECT 1"  # BEGIN IMMEDIATE has locked it already
     list_tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
     can_sift = True
@@ -42,13 +45,22 @@ class SQLite(Backend):
         self.url = None if path is None else str(path)
         self.name = self.url or ":memory:"
         self._path, self._read_only, self._durable = path, read_only, durable
+        self._nameless = ":memory:"
 
-    def connect(self) -> sqlite3.Connection:
+    @classmethod
+    def temporary(cls, name: str) -> "SQLite":
+        """A private file that is gone when it closes, and that errors call a copy of `name`."""
+        backend = cls(None, read_only=False, durable=False)
+        backend.name, backend._nameless = f"the temporary copy of {name}", ""
+        return backend
+
+    def connect(self) -> Connection:
         # SQLite's own wait backs off until writers starve, so it is kept short, and repeated.
         connection = sqlite3.connect(
             self._uri(),
             uri=True,
-            timeout=0.02,
+            timeout=_WAIT,
+            factory=Connection,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,
@@ -67,6 +79,7 @@ class SQLite(Backend):
                 "PRAGMA wal_autocheckpoint = 16384;"
                 "PRAGMA journal_size_limit = 67108864;"
             )
+            self._protect(connection)
         except BaseException:
             connection.close()
             raise
@@ -74,7 +87,7 @@ class SQLite(Backend):
 
     def _uri(self) -> str:
         if self._path is None:
-            return ":memory:"
+            return self._nameless
         if self._path.is_file() and self._path.stat().st_size == 1:  # SQLite would overwrite it
             raise FormatError(f"{self.name} is not a SQLite database. Give another path.")
         uri = f"file:{quote(os.fsencode(self._path))}"
@@ -103,6 +116,30 @@ class SQLite(Backend):
 
     def adopt(self, connection: Any) -> None:
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        self._protect(connection)
+
+    def _protect(self, connection: Connection) -> None:
+        connection.execute("PRAGMA schema_version").fetchall()  # opens the log
+        if self._path is not None:
+            connection.protect(str(self._path.resolve()))
+
+    def begin(self, connection: Connection, writing: bool) -> None:
+        if writing:
+            connection.lock_writers_out(_WAIT)
+        connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+    def after_write(self, connection: Connection) -> None:
+        connection.let_writers_in()
+
+    def take_alone(self, connection: Connection) -> None:
+        """Keep all other connections out until this one closes. Refuses if there are any."""
+        connection.unprotect()
+        try:
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        except sqlite3.OperationalError as error:
+            if _sqlite_code(error) != sqlite3.SQLITE_BUSY:
+                raise
+            raise StorageError(f"{self.name} is in use. Close it, or give another path.") from None
 
     def file_problems(self, cursor: Any) -> list[str]:
         lines = cursor.execute("PRAGMA integrity_check(20)").fetchall()
@@ -130,7 +167,9 @@ class SQLite(Backend):
         code = _sqlite_code(error)
         if code == sqlite3.SQLITE_NOTADB:
             return FormatError(f"{self.name} is not a SQLite database. Give another path.")
-        if code == sqlite3.SQLITE_CORRUPT:
+        if isinstance(error, UnicodeDecodeError):
+            return FormatError(f"{self.name} has a damaged schema. Restore it from a copy.")
+        if code == sqlite3.SQLITE_CORRUPT or re.search(_DAMAGE, str(error)):
             return FormatError(f"{self.name} is damaged ({error}). Restore it from a copy.")
         if code == sqlite3.SQLITE_FULL:
             return CapacityError(f"The disk that holds {self.name} is full. Free some space.")

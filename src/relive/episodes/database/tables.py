@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-FORMAT = 1
+VERSION = 2
 HEADER = -1  # the `start` of the chunk that holds an episode's task, group and tags
 TAG, STEP, LIST = 0, 1, 2  # the scopes of a name
 
@@ -33,7 +33,7 @@ def _index(table: sa.Table, *names: str, unique: bool = False, sparse: bool = Fa
 
 
 COUNTERS = (
-    *("clock", "last_seq", "last_cohort", "largest_cohort", "step_names"),
+    *("clock", "last_seq", "last_group", "largest_cohort", "step_names"),
     *("episodes", "finished", "steps", "added", "completed", "evicted"),
 )
 
@@ -43,6 +43,7 @@ state = sa.Table(
     _required("format", Int),
     _required("retention", sa.Text()),
     *(_required(name, Int) for name in COUNTERS),
+    _required("first_format", Int),
 )
 
 episodes = sa.Table(

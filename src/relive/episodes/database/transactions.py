@@ -1,17 +1,17 @@
 """One connection that threads take turns on, and that outlives forks and restarts."""
 
-import os
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from relive.episodes.database import tables
 from relive.episodes.database.backend import Backend, Row
+from relive.episodes.database.forks import Link, no_fork
 from relive.episodes.database.sql import Statement, param
 from relive.errors import ArgumentError, FormatError, StorageError
 
@@ -32,7 +32,7 @@ class State:
     retention: str
     clock: int  # ticks once for each episode written; orders eviction
     last_seq: int
-    last_cohort: int
+    last_group: int
     largest_cohort: int  # ever, so an upper bound
     step_names: int
     episodes: int
@@ -41,6 +41,7 @@ class State:
     added: int  # ever, like the two below
     completed: int
     evicted: int
+    first_format: int  # that the store was made in
 
     def __init__(self, row: Row) -> None:
         vars(self).update(zip(_STATE_COLUMNS, row, strict=True))
@@ -50,7 +51,7 @@ class Transaction:
     """Runs statements. A parameter that is a list is one for `among`."""
 
     def __init__(self, backend: Backend, cursor: Any, writing: bool) -> None:
-        self.backend, self.cursor = backend, cursor
+        self.backend, self.cursor, self.connection = backend, cursor, cursor.connection
         self._writing = writing
         self._loaded: Row | None = None
         self._state: State | None = None
@@ -66,6 +67,10 @@ class Transaction:
         if len(rows) != 1:
             raise FormatError(
                 f"{self.backend.name} has lost its state row. Restore it from a copy."
+            )
+        if rows[0][0] != tables.VERSION:
+            raise FormatError(
+                f"{self.backend.name} has been migrated to format {rows[0][0]}. Upgrade relive."
             )
         self._loaded, self._state = rows[0], State(rows[0])
         return self._state
@@ -105,6 +110,20 @@ class Transaction:
         rows = self.rows(statement, **values)
         return rows[0][0] if rows else None
 
+    def execute(self, sql: str) -> list[Row]:
+        """Run SQL that has no parameters."""
+        self.cursor.execute(sql)
+        return self.cursor.fetchall() if self.cursor.description else []
+
+    def table_names(self) -> set[str]:
+        return {str(name) for (name,) in self.execute(self.backend.list_tables)}
+
+    def create(self, table: sa.Table) -> None:
+        indexes = sorted(table.indexes, key=lambda index: str(index.name))
+        definitions: list[sa.ClauseElement] = [CreateTable(table), *map(CreateIndex, indexes)]
+        for definition in definitions:
+            self.execute(str(definition.compile(dialect=self.backend.dialect)))
+
     def insert(self, table: sa.Table, rows: Sequence[Row]) -> None:
         if rows:
             self.backend.insert(self.cursor, table, rows)
@@ -116,19 +135,13 @@ class Database:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._lock = threading.RLock()
-        self._connection: Any = None
+        self._link = Link(self, reopens=backend.url is not None)
         self._current: Transaction | None = None
         self._committing = False
-        self._closed = False
-        with _registry_lock:
-            _databases.add(self)
 
     def read(self, work: Callable[[Transaction], Result]) -> Result:
         """Run `work` on one snapshot, without holding up any writer."""
-        with self._lock:
-            if self._current is not None:
-                return work(self._current)
-            return self.attempt(lambda connection: self._transact(connection, work, False))
+        return self.attempt(lambda connection: self._transact(connection, work, False))
 
     def write(self, work: Callable[[Transaction], Result], *, repeatable: bool = True) -> Result:
         """Run `work` as the only writer. `repeatable` says that committing it twice is harmless."""
@@ -143,33 +156,39 @@ class Database:
         self, work: Callable[[Transaction], Result], *, repeatable: bool = True
     ) -> Result:
         """Like `write`, for a database that may have no state row yet."""
-        with self._lock:
-            if self._current is not None:
-                raise ArgumentError("A weight function can read the store, but not write or draw.")
-            return self.attempt(lambda link: self._transact(link, work, True), repeatable)
+        return self.attempt(lambda link: self._transact(link, work, True), repeatable)
 
     def attempt(self, action: Callable[[Any], Result], repeatable: bool = True) -> Result:
         """Call `action` with a live connection, and turn the driver's errors into relive's."""
-        first_failure = None
+        link, first_failure = self._link, None
         while True:
-            if self._closed:
-                raise StorageError(f"The store at {self.backend.name} is closed. Open it again.")
-            self._committing = False
-            try:
-                if self._connection is None:
-                    self._connection = self.backend.connect()
-                return action(self._connection)
-            except self.backend.driver_error as error:
-                patience = self.backend.patience(error, self._connection)
-                failure = self.backend.explain(error)
-            lost = getattr(self._connection, "closed", self._connection is None)
-            if lost:
-                self._disconnect()
-                if self._committing and not repeatable:
+            with no_fork(), self._lock:
+                if link.closed:
                     raise StorageError(
-                        f"The connection to {self.backend.name} broke during the commit, so the "
-                        "steps may or may not be stored. Give steps an id to make retries harmless."
+                        f"The store at {self.backend.name} is closed. Open it again."
                     )
+                if link.busy:
+                    return action(link.connection)
+                self._committing = False
+                try:
+                    link.busy = True
+                    if link.connection is None:
+                        link.connection = self.backend.connect()
+                    return action(link.connection)
+                except self.backend.driver_error as error:
+                    patience = self.backend.patience(error, link.connection)
+                    failure = self.backend.explain(error)
+                finally:
+                    link.busy = False
+                lost = getattr(link.connection, "closed", link.connection is None)
+                if lost:
+                    link.disconnect()
+                    if self._committing and not repeatable:
+                        raise StorageError(
+                            f"The connection to {self.backend.name} broke during the commit, so "
+                            "the steps may or may not be stored. Give steps an id to make retries "
+                            "harmless."
+                        )
             first_failure = first_failure or time.monotonic()
             if time.monotonic() - first_failure >= patience:
                 raise failure
@@ -178,10 +197,14 @@ class Database:
     def _transact(
         self, connection: Any, work: Callable[[Transaction], Result], writing: bool
     ) -> Result:
+        if self._current is not None:
+            if writing:
+                raise ArgumentError("A weight function can read the store, but not write or draw.")
+            return work(self._current)
         cursor = connection.cursor()
         transaction = Transaction(self.backend, cursor, writing)
         try:
-            cursor.execute(self.backend.begin_write if writing else self.backend.begin_read)
+            self.backend.begin(connection, writing)
             self._current = transaction
             result = work(transaction)
             if writing:
@@ -189,71 +212,23 @@ class Database:
             self._committing = True
             connection.commit()
         except BaseException:
-            with suppress(self.backend.driver_error):
+            with suppress(*self.backend.driver_error):
                 cursor.close()
                 connection.rollback()
             raise
         finally:
             self._current = None
+            if writing:
+                self.backend.after_write(connection)
         for callback in transaction.after_commit:
             callback()
         return result
 
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close()
+    def is_stale(self) -> bool:
+        """Whether reads come from a copy that the store has moved on from."""
+        return False
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._disconnect()
-
-    def __del__(self) -> None:
-        with suppress(Exception):
-            self._disconnect()
-
-    def pause(self) -> None:
-        """Wait for other threads, and let go of the connection until it is next needed."""
-        self._lock.acquire()
-        if self.backend.url is not None and self._current is None:
-            self._disconnect()
-
-    def resume(self, in_child: bool) -> None:
-        if in_child and self._current is not None:
-            # Forked from inside a weight function: closing would end the parent's transaction.
-            _inherited.append(self._connection)
-            self._connection = self._current = None
-            self._closed = True
-            self._lock = threading.RLock()
-        else:
-            self._lock.release()
-
-
-# A child must inherit no connection. It would share PostgreSQL's socket; and SQLite would believe
-# that the child holds the parent's file locks, even on connections that the child opens itself.
-_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_registry_lock = threading.RLock()
-_paused: list[Database] = []
-_inherited: list[Any] = []
-
-
-def _before_fork() -> None:
-    _registry_lock.acquire()
-    for database in list(_databases):
-        _paused.append(database)
-        database.pause()
-
-
-def _after_fork(in_child: bool) -> None:
-    while _paused:
-        _paused.pop().resume(in_child)
-    _registry_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(False),
-        after_in_child=lambda: _after_fork(True),
-    )
+        with no_fork(), self._lock:
+            self._link.closed = True
+            self._link.disconnect()

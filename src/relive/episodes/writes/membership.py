@@ -40,8 +40,8 @@ def join(tx: Transaction, arrivals: Sequence[tuple[Header, Outcome]]) -> list[in
     for header, outcome in arrivals:
         cohort = found.get(header.cohort)
         if cohort is None:
-            state.last_cohort += 1
-            cohort = found[header.cohort] = _Cohort(state.last_cohort)
+            state.last_group += 1
+            cohort = found[header.cohort] = _Cohort(state.last_group)
             new.append((cohort, header))
         cohort.count(outcome, 1)
         state.largest_cohort = max(state.largest_cohort, cohort.size)
