@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 
-from relive.cli import places
+from relive.cli import destinations, places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
 from relive.formats import (
     as_path,
+    clear_leftovers,
     is_store,
     is_url,
     stored_kind,
@@ -21,8 +22,9 @@ def run(options: Namespace) -> int:
             "files. Choose another DEST, or use relive import."
         )
     dest = as_path(options.dest)
-    places.check_apart(options.path, options.dest)
-    places.check_replaceable(dest, options.force)
+    clear_leftovers(dest.resolve().parent)
+    destinations.check_apart(options.path, options.dest)
+    destinations.check_replaceable(dest, options.force)
     with places.opened(options) as container:
         if not is_store(container):
             places.refuse_for_steps(options, "where")

@@ -1,23 +1,25 @@
 """`relive import`."""
 
 import os
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import relive
-from relive.cli import places
+from relive.cli import destinations, places
 from relive.cli.display import counted, say, say_json
 from relive.errors import ArgumentError
 from relive.formats import (
     Report,
     as_path,
+    clear_leftovers,
+    holding_signals,
     is_url,
     kind_of,
     plain_suffix,
     read_with_report,
+    scratch_folder,
     stored_kind,
 )
 
@@ -25,8 +27,10 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".np
 
 
 def run(options: Namespace) -> int:
+    if not is_url(file := options.dest.removeprefix("sqlite:///")):
+        clear_leftovers(as_path(file).resolve().parent)
     for source in options.sources:
-        places.check_apart(source, options.dest)
+        destinations.check_apart(source, options.dest)
     if not is_url(options.dest) and plain_suffix(as_path(options.dest)) in _DATA_SUFFIXES:
         raise ArgumentError(
             f"The last argument, {options.dest}, is DEST, and its name is that of a data file. "
@@ -53,6 +57,8 @@ def run(options: Namespace) -> int:
 
 def _steps(options: Namespace) -> tuple[Report, int, int]:
     """The report, how many steps were added, and how many DEST then holds."""
+    from relive.steps import retiring  # It loads Numba, which a store does not need.
+
     if is_url(options.dest):
         raise ArgumentError("These are steps, which are kept in a folder. Give one as DEST.")
     dest, stored = as_path(options.dest), stored_kind(options.dest)
@@ -65,27 +71,37 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
         )
     in_place = stored == "snapshot" and options.force and not options.mapped
     if not in_place:
-        places.check_replaceable(dest, options.force, ", or --append to add to it" * is_buffer)
+        destinations.check_replaceable(
+            dest, options.force, ", or --append to add to it" * is_buffer
+        )
     arguments = places.reading_arguments(options)
     if options.capacity is not None:
         arguments["capacity"] = options.capacity
     with ExitStack() as stack:
-        folder = dest if in_place else stack.enter_context(places.replacing(dest))
+        folder = dest if in_place else stack.enter_context(destinations.new_folder(dest))
         if options.mapped:
             arguments["path"] = folder
         buffer, report = read_with_report(options.sources, **arguments)
         if isinstance(buffer, relive.ReplayBuffer) and not options.mapped:
-            buffer.save(folder)
+            with retiring(dest) if in_place else nullcontext():
+                buffer.save(folder)
     return report, report.count, len(buffer)
 
 
 def _append_steps(options: Namespace, dest: Path, is_mapped: bool) -> tuple[Report, int, int]:
+    from relive.steps import reserved
+
     if options.capacity is not None or options.mapped > is_mapped:
         raise ArgumentError(f"--append keeps {dest} as it was made. Drop --capacity and --mapped.")
-    buffer = relive.ReplayBuffer.open(dest) if is_mapped else relive.load(dest)
-    _, report = read_with_report(options.sources, into=buffer, **places.reading_arguments(options))
-    if not is_mapped:
-        buffer.save(dest)
+    arguments = places.reading_arguments(options)
+    with reserved(dest):
+        buffer = relive.ReplayBuffer.open(dest) if is_mapped else relive.load(dest)
+        _, report = read_with_report(options.sources, into=buffer, **arguments)
+        if report.signals and not is_mapped:
+            raise KeyboardInterrupt  # Nothing has reached the disk yet.
+        if not is_mapped:
+            with holding_signals():  # So the exit status says whether the steps were added.
+                buffer.save(dest)
     return report, report.count, len(buffer)
 
 
@@ -116,8 +132,9 @@ def _destination_store(options: Namespace, stack: ExitStack) -> "relive.EpisodeS
             f"{dest} is a folder, and agent episodes are kept in a database file. "
             f"Give one as DEST, such as {dest / 'episodes.db'}."
         )
-    places.check_replaceable(dest, options.force)
-    place = places.replacing(dest) if os.path.lexists(dest) else _creating(dest, options.capacity)
+    destinations.check_replaceable(dest, options.force)
+    exists = os.path.lexists(dest)
+    place = destinations.replacing(dest) if exists else _creating(dest, options.capacity)
     return relive.EpisodeStore(stack.enter_context(place), capacity=options.capacity)
 
 
@@ -125,8 +142,8 @@ def _destination_store(options: Namespace, stack: ExitStack) -> "relive.EpisodeS
 def _creating(dest: Path, capacity: int | None) -> Iterator[Path]:
     """A draft of a store. If another import has made `dest` meanwhile, it is added to that."""
     dest.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".relive-", dir=dest.parent) as folder:
-        draft = Path(folder, "draft.db")
+    with scratch_folder(dest.parent) as folder:
+        draft = folder / "draft.db"
         yield draft
         if not Path(f"{dest}-wal").exists():  # SQLite would take a deleted store's log for ours.
             with suppress(OSError):
