@@ -9,17 +9,14 @@ from typing import Any
 
 from relive.cli.display import say
 from relive.errors import ArgumentError
-from relive.formats import Report, is_store, is_url, read_with_report, stored_kind
+from relive.formats import Report, is_store, is_url, read_with_report
 
 
 @contextmanager
 def opened(options: Namespace) -> Iterator[Any]:
     """The container at `options.path`, to read. What a file's reader left out is reported."""
-    arguments = reading_arguments(options)
-    if stored_kind(options.path) in ("database", "mapped"):
-        arguments["read_only"] = True
     container: Any
-    container, report = read_with_report(options.path, **arguments)
+    container, report = read_with_report(options.path, **reading_arguments(options))
     try:
         say_notes(report)
         yield container
@@ -33,6 +30,7 @@ def reading_arguments(options: Namespace) -> dict[str, Any]:
     for name, column in options.columns or ():
         columns.setdefault(name, []).append(column)
     return {
+        "read_only": True,  # So a source of an earlier release is never migrated.
         "format": options.format,
         "columns": {name: c if c[1:] else c[0] or None for name, c in columns.items()} or None,
         "time_limit": options.time_limit,
