@@ -132,8 +132,8 @@ def section(title):
 SECTIONS = [*MODULES, "results"]
 
 
-def pinned_sections():
-    blocks = [block.splitlines() for block in PINNED.read_text().split("\n\n")[1:]]
+def pinned_sections(path=PINNED):
+    blocks = [block.splitlines() for block in path.read_text().split("\n\n")[1:]]
     return {lines[0].strip("[]"): lines for lines in blocks}
 
 

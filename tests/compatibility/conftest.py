@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.episodes.conftest import cluster  # noqa: F401
+
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 assert FORMATS, "The stored containers are missing."
 

@@ -101,3 +101,49 @@ def test_a_snapshot_keeps_its_random_state(old):
     buffers = [relive.load(old / "snapshot") for _ in range(2)]
     first, second = ([buffer.sample(1).ids[0] for _ in range(20)] for buffer in buffers)
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "distinct", "windows"),
+    [
+        ("snapshot", [3, 6, 7, 2, 3, 10, 11, 9], [6, 10, 3, 2], [10, 3, 5]),
+        ("uniform-snapshot", [41, 11, 48, 15, 14, 23, 46, 16], [38, 28, 49, 35], [45, 21, 47]),
+    ],
+)
+def test_a_seeded_snapshot_gives_the_batches_that_its_writer_would_have(
+    old, name, steps, distinct, windows
+):
+    buffer = relive.load(old / name)
+    assert buffer.sample(8, n_step=3).ids.tolist() == steps
+    assert buffer.sample(4, replace=False).ids.tolist() == distinct
+    assert buffer.sample_sequences(3, 2).ids[:, 0].tolist() == windows
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_folder_whose_writer_was_killed_in_mid_write_has_only_whole_steps(old, read_only):
+    _, dirty, head = np.fromfile(old / "killed" / "state.relive", np.int64, 3).tolist()
+    assert dirty
+    buffer = relive.ReplayBuffer.open(old / "killed", read_only=read_only)
+    times = buffer.ids.tolist()
+    assert times in (list(range(head - 10, head)), list(range(head - 11, head - 1)))
+    batch = buffer.get(times)
+    assert batch["reward"].tolist() == times
+    assert batch["terminated"].tolist() == [t % 4 == 3 for t in times]
+    assert_observations(batch, times)
+    assert buffer.check() == []
+    if not read_only:
+        assert buffer.add(step(0)) == times[-1] + 1
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "tsv", "npz"])
+def test_an_exact_export_reads_back(old, suffix):
+    with pytest.warns(relive.DataWarning, match="first steps had been evicted"):
+        buffer = relive.read(old / "exports" / f"steps.{suffix}")
+    batch = buffer.get(buffer.ids)
+    assert batch["reward"].tolist() == TIMES
+    assert batch["action"][0].tolist() == [2, 1, 2, 2, 0, 0, 2, 1, 2]
+    assert_observations(batch, TIMES)
+    assert batch["reward"][batch["terminated"]].tolist() == [2, 32]
+    assert batch["reward"][batch.last].tolist() == [2, 11, 21, 30, 32]
+    assert buffer.metadata == {"updates": 7, "run": {"name": "café"}}
+    assert buffer.fields["obs.screen"] == relive.Field((3, 16, 16), np.dtype("uint8"), 0, True)

@@ -1,5 +1,7 @@
 """Databases of earlier versions read back exactly, and take more writes."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,19 @@ import relive
 from relive import F
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, old):
+    if request.param == "sqlite":
+        return old / "store.db"
+    url = request.getfixturevalue("cluster").new_url()
+    with import_module("psycopg").connect(url) as connection:
+        connection.execute((old / "store.sql").read_bytes())
+    return url
+
+
 @pytest.fixture
-def store(old):
-    with relive.EpisodeStore(old / "store.db") as store:
+def store(url):
+    with relive.EpisodeStore(url) as store:
         yield store
 
 
@@ -18,9 +30,9 @@ def ids(episodes):
 
 
 @pytest.mark.parametrize("read_only", [False, True])
-def test_the_episodes_are_those_written(old, read_only):
+def test_the_episodes_are_those_written(url, read_only):
     names = ("id", "task", "group", "reward", "success", "quality", "version", "finished", "uses")
-    with relive.EpisodeStore(old / "store.db", read_only=read_only) as store:
+    with relive.EpisodeStore(url, read_only=read_only) as store:
         assert [tuple(getattr(episode, name) for name in names) for episode in store] == [
             ("won", "sum", "g", 1.0, True, 0.75, 3, True, 1),
             ("lost", "sum", "g", 0.0, False, 0.5, None, True, 0),
@@ -73,13 +85,23 @@ def test_the_stored_rule_still_evicts_the_worst_of_the_most_crowded_topic(store)
     assert ids(store) == ["won", 7, "late", "open", "new"]
 
 
-def test_the_open_episode_goes_on_and_the_store_opens_again(old, store):
+def test_the_open_episode_goes_on_and_the_store_opens_again(url, store):
     store.append("open", [{"id": "y", "step": 1}, {"id": "x", "reward": 2.0}])
     store.finish("open", topic="code", quality=0.5)
     store.close()
 
-    with relive.EpisodeStore(old / "store.db") as again:
+    with relive.EpisodeStore(url) as again:
         assert ids(again) == ["won", "lost", "late", "open"]
         assert [step["id"] for step in again.get("open").steps] == ["x", "y", "z"]
         assert again.get("open").reward == 2.0
         assert again.check() == []
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_an_exact_export_reads_back(old, suffix):
+    with (
+        relive.EpisodeStore(old / "store.db") as store,
+        relive.read(old / "exports" / f"episodes.{suffix}") as again,
+    ):
+        assert ids(again) == ["won", "lost", 7, "late", "open"]
+        np.testing.assert_equal([e.to_dict() for e in again], [e.to_dict() for e in store])

@@ -3,14 +3,22 @@
     python -m tests.compatibility.write_fixtures tests/compatibility/format-N
 
 Run it once for each new format, and keep the older folders as they are: they stand for users' data.
+It writes only what the folder lacks. To add to an old one, put that release's `src` on PYTHONPATH.
 """
 
+import itertools
+import multiprocessing
+import pickle
+import shutil
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
 import relive
+from tests.episodes.cluster import Cluster, find_programs
 
 FIELDS = {
     "obs.position": relive.Field(dtype="float16"),
@@ -99,9 +107,132 @@ def write_store(path):
         store.sample(1, where=relive.F.id == "won")
 
 
+def write_postgresql(path):
+    """The store as SQL that names no schema, and that runs without psql."""
+    cluster = Cluster()
+    try:
+        write_store(cluster.url)
+        command = [find_programs() / "pg_dump", "--inserts", "--no-owner", cluster.url]
+        dump = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    finally:
+        cluster.destroy()
+    settings = ("--", "\\", "SET ", "SELECT pg_catalog.set_config")
+    lines = [line for line in dump.splitlines() if line and not line.startswith(settings)]
+    path.write_text("\n".join(lines).replace("public.", "") + "\n")
+
+
+def write_killed(folder):
+    """A mapped folder whose writer died with entries in the journal. Step t has id t."""
+
+    def write_for_ever(buffer):
+        for t in itertools.count(12):
+            buffer.add(step(t, terminated=t % 4 == 3))
+
+    def first_numbers(name):
+        return np.fromfile(folder / f"{name}.relive", np.int64, 2)
+
+    while True:
+        buffer = relive.ReplayBuffer(10, sampler=relive.Prioritized(), fields=FIELDS, path=folder)
+        for t in range(12):
+            buffer.add(step(t, terminated=t % 4 == 3))
+        writer = multiprocessing.get_context("fork").Process(target=write_for_ever, args=[buffer])
+        writer.start()
+        time.sleep(0.02)
+        writer.kill()
+        writer.join()
+        head = np.fromfile(folder / "state.relive", np.int64, 3)[2]
+        if first_numbers("state")[1] and first_numbers("journal")[0] > 1 and head < 150:
+            return
+        shutil.rmtree(folder)
+
+
+def write_sharded(folder):
+    from examples.apex_cluster import local_cluster
+
+    with local_cluster(1):
+        sampler = relive.Prioritized(alpha=0.5, beta=0.25, eps=0.0)
+        sharded = relive.integrations.ray.ShardedBuffer
+        buffer = sharded(11, shards=2, sampler=sampler, fields=FIELDS, seed=0, timeout=200)
+        for t in range(7):
+            buffer.add(step(t, terminated=t == 3), stream=0, priority=t + 1)
+        for t in range(20, 23):
+            buffer.add(step(t), stream=1, priority=t + 1)
+        buffer.save(folder.absolute())
+        buffer.close()
+
+
+def write_sb3(folder):
+    from relive.integrations.sb3 import PrioritizedDQN
+
+    small = {"buffer_size": 50, "learning_starts": 20, "policy_kwargs": {"net_arch": [4]}}
+    model = PrioritizedDQN("MlpPolicy", "CartPole-v1", n_steps=2, seed=0, **small).learn(70)
+    model.save(folder / "model.zip")
+    model.save_replay_buffer(folder / "buffer.pkl")
+    held = model.replay_buffer
+    priorities = held.buffer.priorities(held.buffer.ids)
+    arrays = ("observations", "next_observations", "actions", "rewards", "dones")
+    np.savez(folder / "held.npz", priorities=priorities, **{a: getattr(held, a) for a in arrays})
+
+
+def write_pickles(folder):
+    rollout = relive.RolloutBuffer(3, 2, seed=0)
+    for t in range(2):
+        obs = {"position": np.array([[t, 0], [t, 1]], np.float32)}
+        rollout.add(obs=obs, reward=[1.0, 2.0], value=[0.5, 0.25], terminated=[False, t == 0])
+    buffer = filled_buffer()
+    with relive.EpisodeStore() as store:
+        for reward in (0.0, 1.0):
+            store.add(id=int(reward), task="sum", steps=[{"reward": reward}], level=2)
+        [group] = store.sample_groups(1)
+    others = {
+        "batch": buffer.get([3, 4], n_step=2, gamma=0.5),
+        "metadata": buffer.metadata,
+        "group": group,
+        "filter": (relive.F.level >= 2) & ~relive.F.steps.agent.isin(["critic"]),
+        "settings": [
+            *(FIELDS["obs.screen"], relive.Uniform(), buffer.sampler, relive.RateLimit(2, 3, 4)),
+            *(relive.Best("quality", per="topic"), relive.Newest(), relive.Reservoir()),
+        ],
+    }
+    folder.mkdir()
+    for name, value in {"replay": buffer, "rollout": rollout, **others}.items():
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(value))
+
+
+def write_exports(folder):
+    folder.mkdir()
+    for suffix in ("parquet", "csv", "tsv", "npz"):
+        relive.write(filled_buffer(), folder / f"steps.{suffix}")
+    copy = shutil.copy(folder.parent / "store.db", folder / "copy.db")
+    with relive.EpisodeStore(copy) as store:
+        for suffix in ("jsonl", "parquet"):
+            relive.write(store, folder / f"episodes.{suffix}")
+    Path(copy).unlink()
+
+
+def write_uniform(folder):
+    buffer = relive.ReplayBuffer(40, seed=7)
+    buffer.extend(reward=np.arange(50.0), terminated=np.arange(50) % 5 == 4)
+    buffer.sample(3)
+    buffer.save(folder)
+
+
+WRITERS = {
+    "snapshot": write_snapshot,
+    "uniform-snapshot": write_uniform,
+    "mapped": filled_buffer,
+    "killed": write_killed,
+    "sharded": write_sharded,
+    "store.db": write_store,
+    "store.sql": write_postgresql,
+    "sb3": write_sb3,
+    "pickles": write_pickles,
+    "exports": write_exports,
+}
+
 if __name__ == "__main__":
     target = Path(sys.argv[1])
-    target.mkdir()
-    write_snapshot(target / "snapshot")
-    filled_buffer(target / "mapped")
-    write_store(target / "store.db")
+    target.mkdir(exist_ok=True)
+    for name, write in WRITERS.items():
+        if not (target / name).exists():
+            write(target / name)
