@@ -95,6 +95,20 @@ class ReplayBuffer:
             )
         return writing.add_vector(self._handle, fields, streams, mask, priority)
 
+    def extend_vector(
+        self,
+        /,
+        *given: Any,
+        streams: Any = None,
+        mask: Any = None,
+        priority: Any = None,
+        **fields: Any,
+    ) -> Array:
+        """Append a rollout, whose leading axes are time and environments."""
+        return writing.extend_vector(
+            self._handle, *write_arguments(given, fields, streams, mask, priority)
+        )
+
     def end_episode(self, stream: int = 0) -> None:
         """Make the stream's newest step a cut, unless it already ends its episode."""
         editing.end_episode(self._handle, stream)

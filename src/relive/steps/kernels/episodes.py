@@ -8,6 +8,7 @@ from relive.steps.kernels.cells import let_go, take
 from relive.steps.kernels.memory import address_of, copy, in_order
 from relive.steps.kernels.records import (
     CUT,
+    EPISODE_BYTES,
     FINISHED_LIST,
     FIRST,
     HEADER,
@@ -15,7 +16,9 @@ from relive.steps.kernels.records import (
     LIVE,
     OPEN_LIST,
     Record,
+    as_episode,
     as_state,
+    as_step,
 )
 from relive.steps.kernels.rows import (
     IN_ROWS,
@@ -24,6 +27,7 @@ from relive.steps.kernels.rows import (
     episode_at,
     is_live,
     log_change,
+    log_changes,
     predecessor,
     remember,
     row_of,
@@ -56,6 +60,22 @@ def _delist(ring: Record, episode: int) -> None:
 
 
 @helper
+def move_to_back(ring: Record, episode: int, sentinel: int) -> None:
+    _delist(ring, episode)
+    enlist(ring, episode, sentinel)
+
+
+@helper
+def begin(ring: Record, step_id: int, position: int) -> int:
+    """A new open episode that holds no step yet. Returns its side entry."""
+    entry = take(ring.side_cells)
+    side = side_at(ring, entry)
+    side.first, side.start, side.rank, episode_at(ring, entry).held = step_id, position, 0, 0
+    enlist(ring, entry, OPEN_LIST)
+    return entry
+
+
+@helper
 def finish(ring: Record, step_id: int, flags: int) -> None:
     """End the episode whose newest step this is."""
     state, step = as_state(ring.state), step_of(ring, step_id)
@@ -65,8 +85,7 @@ def finish(ring: Record, step_id: int, flags: int) -> None:
     state.ranks += 1
     step.flags |= LAST | flags
     side.rank = state.ranks
-    _delist(ring, step.episode)
-    enlist(ring, step.episode, FINISHED_LIST)
+    move_to_back(ring, step.episode, FINISHED_LIST)
     state.finished += 1
     state.episode_changes += 1
     log_change(ring, ~step_id)
@@ -92,16 +111,13 @@ def unshare(ring: Record, step_id: int) -> None:
 
 
 @helper
-def drop(ring: Record, step_id: int) -> None:
-    """Free what a step held, once it has left. The caller mends the tree above its leaf."""
-    state, step = as_state(ring.state), step_of(ring, step_id)
-    episode, side = episode_at(ring, step.episode), side_at(ring, step.episode)
-    if side.rank and episode.held == episode.end - side.start + 1:
-        state.episode_changes += 1
-    episode.held -= 1
-    if not episode.held:
+def _release(ring: Record, step: Record) -> None:
+    """Free the frames and the side entry of a step that has left, and an episode it has emptied."""
+    state, finished = as_state(ring.state), side_at(ring, step.episode).rank != 0
+    state.episode_changes += finished and step.flags & FIRST != 0
+    if not episode_at(ring, step.episode).held:
         _delist(ring, step.episode)
-        state.finished -= side.rank != 0
+        state.finished -= finished
     for index in range(ring.pool_count):
         pool = frames.pool_at(ring, index)
         frames.release_stack(pool, address_of(step) + pool.offset)
@@ -109,10 +125,37 @@ def drop(ring: Record, step_id: int) -> None:
             frames.release_stack(pool, address_of(side_at(ring, step.side)) + pool.offset)
     if step.side:
         let_go(ring.side_cells, step.side)
-    if ring.tree:
-        tree.leaves(ring.tree)[slot_of(ring, step_id)] = 0.0
-    state.live -= 1
-    log_change(ring, step_id)
+
+
+@helper
+def drop(ring: Record, start: int, stop: int, which: int) -> None:
+    """Free what these ids held, now that they have left, if their flag LIVE equals `which`.
+
+    An evicted step still has that flag, and a removed one has just lost it. The caller mends
+    the tree above their leaves.
+    """
+    state, slot, slots = as_state(ring.state), slot_of(ring, start), ring.slots
+    rows, stride, first_episode, side_count = (
+        ring.rows,
+        ring.row_bytes,
+        ring.episodes,
+        ring.side_count,
+    )
+    dropped = 0
+    for _ in range(start, stop):
+        step = as_step(rows + slot * stride)
+        if step.flags & LIVE == which:
+            expect(0 < step.episode < side_count)
+            episode = as_episode(first_episode + step.episode * EPISODE_BYTES)
+            episode.held -= 1
+            if step.side or step.flags & FIRST or not episode.held or ring.pool_count:
+                _release(ring, step)
+            if ring.tree:
+                tree.leaves(ring.tree)[slot] = 0.0
+            dropped += 1
+        slot = slot + 1 if slot + 1 < slots else 0
+    state.live -= dropped
+    log_changes(ring, start, 1, stop - start)
 
 
 @helper
@@ -130,7 +173,7 @@ def take_out(ring: Record, step_id: int) -> None:
     remember(ring, IN_ROWS, address_of(step), HEADER)
     step.flags &= ~LIVE
     commit(ring)
-    drop(ring, step_id)
+    drop(ring, step_id, step_id + 1, 0)
     if ring.tree:
         tree.mend_span(ring.tree, slot_of(ring, step_id), slot_of(ring, step_id))
 
@@ -188,18 +231,20 @@ def _is_abandoned(ring: Record, episode: int) -> bool:
 
 
 @helper
+def _limit_episodes(ring: Record) -> None:
+    while as_state(ring.state).finished > ring.max_episodes:
+        _evict(ring, _after(ring, FINISHED_LIST))
+    # Open episodes are listed in order of their newest steps, so the abandoned ones come first.
+    while _after(ring, OPEN_LIST) != OPEN_LIST and _is_abandoned(ring, _after(ring, OPEN_LIST)):
+        _evict(ring, _after(ring, OPEN_LIST))
+
+
+@inline
 def settle(ring: Record) -> None:
     """Hold the ring to `max_episodes`, and move `oldest` up to a live step."""
     state = as_state(ring.state)
     if 0 < ring.max_episodes < state.finished:
-        while state.finished > ring.max_episodes:
-            _evict(ring, _after(ring, FINISHED_LIST))
-        episode = _after(ring, OPEN_LIST)
-        while episode != OPEN_LIST:
-            following = _after(ring, episode)
-            if _is_abandoned(ring, episode):
-                _evict(ring, episode)
-            episode = following
+        _limit_episodes(ring)
     while state.oldest < state.head and not step_of(ring, state.oldest).flags & LIVE:
         state.oldest += 1
 

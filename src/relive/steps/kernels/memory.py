@@ -80,6 +80,16 @@ def _emit_same(_: Any, builder: Any, one: Any, other: Any, size: Any) -> Any:
     return builder.icmp_signed("==", _call(builder, "memcmp", _INT32, [*starts, size]), _INT32(0))
 
 
+def _same_of_size(size: int) -> Callable[[int, int], Any]:
+    pointer = ir.IntType(8 * size).as_pointer()
+
+    def emit(_: Any, builder: Any, *starts: Any) -> Any:
+        loaded = [builder.load(builder.inttoptr(at, pointer), align=1) for at in starts]
+        return builder.icmp_unsigned("==", *loaded)
+
+    return _primitive(types.boolean, 2, emit)
+
+
 def _emit_prefetch(_: Any, builder: Any, at: Any) -> None:
     read_data_into_every_cache = [_INT32(0), _INT32(3), _INT32(1)]
     values = [builder.inttoptr(at, _BYTES), *read_data_into_every_cache]
@@ -94,6 +104,7 @@ copy = _primitive(types.none, 3, _emit_copy)
 """copy(target, source, size), for regions that do not overlap."""
 same = _primitive(types.boolean, 3, _emit_same)
 """same(one, other, size): whether the bytes are equal."""
+_same_16, _same_32 = _same_of_size(16), _same_of_size(32)
 prefetch = _primitive(types.none, 1, _emit_prefetch)
 word = _primitive(types.int64, 1, _emit_word)
 """word(address): eight bytes, aligned or not."""
@@ -103,11 +114,14 @@ in_order = _primitive(types.none, 0, lambda _, builder: builder.fence("seq_cst",
 
 @inline
 def copy_small(target: int, source: int, size: int) -> None:
-    """`copy` without a call: two moves of a fixed size that overlap as much as they need to."""
-    if size >= 32:
-        for start in range(0, size - 32, 32):
-            copy(target + start, source + start, 32)
-            in_order()  # Otherwise the optimizer turns this loop back into a call.
+    """`copy`, without a call where a few moves of a fixed size, overlapping, cover the bytes."""
+    if size > 128:
+        copy(target, source, size)
+    elif size >= 64:
+        copy(target, source, 64)
+        copy(target + size - 64, source + size - 64, 64)
+    elif size >= 32:
+        copy(target, source, 32)
         copy(target + size - 32, source + size - 32, 32)
     elif size >= 16:
         copy(target, source, 16)
@@ -123,6 +137,36 @@ def copy_small(target: int, source: int, size: int) -> None:
         copy(target + size - 2, source + size - 2, 2)
     elif size == 1:
         copy(target, source, 1)
+
+
+@inline
+def _copy_each(target: int, stride: int, source: int, size: int, count: int) -> None:
+    for i in range(count):
+        copy_small(target + i * stride, source + i * size, size)
+
+
+@inline
+def copy_column(target: int, stride: int, source: int, size: int, count: int) -> None:
+    """Copy `count` adjacent values to places that are `stride` apart."""
+    if size == 1:  # The two commonest sizes get loops without a branch.
+        _copy_each(target, stride, source, 1, count)
+    elif size == 4:
+        _copy_each(target, stride, source, 4, count)
+    else:
+        _copy_each(target, stride, source, size, count)
+
+
+@inline
+def same_small(one: int, other: int, size: int) -> bool:
+    """`same`, in the manner of `copy_small`."""
+    if size > 128 or size < 16:
+        return bool(same(one, other, size))
+    if size < 32:
+        return bool(_same_16(one, other) & _same_16(one + size - 16, other + size - 16))
+    equal = _same_32(one, other) & _same_32(one + size - 32, other + size - 32)
+    if size > 64:
+        equal &= _same_32(one + 32, other + 32) & _same_32(one + size - 64, other + size - 64)
+    return bool(equal)
 
 
 @inline

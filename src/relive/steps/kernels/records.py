@@ -54,13 +54,14 @@ STATE = _record(
 
 RING = _record(
     i8="state streams rows row_bytes slots growable max_episodes blank scratch "
-    "sides side_bytes side_count side_cells episodes pair_bytes leaves leaf_count "
+    "sides side_bytes side_count side_cells episodes pair_bytes leaves leaf_count paired_count "
     "pools pool_count terminated truncated done priorities tree log log_size journal"
 )
 STREAMS = _record(u8="random", i8="tails checked cuts cut_leaf warned")
 
-# `source` is the bytes of one step's earlier leaves in a write; `role` is one of those below.
-LEAF = _record(i8="offset size source nbytes pool role is_float")
+# `source` is the bytes of one step's earlier leaves in a write, and `twin` is that of a PAIRED
+# leaf's next_x. `role` is one of those below.
+LEAF = _record(i8="offset size source nbytes pool role is_float twin")
 PLAIN, PAIRED, NEXT = 0, 1, 2
 
 # One value is `outer` runs, each of `stack` pieces of `inner` bytes: one piece from each frame.

@@ -103,6 +103,16 @@ def log_change(ring: Record, entry: int) -> None:
     state.changes += 1
 
 
+@inline
+def log_changes(ring: Record, first: int, step: int, count: int) -> None:
+    """`log_change` for `count` entries that are `step` apart."""
+    state, log, last = as_state(ring.state), int64s(ring.log), ring.log_size - 1
+    changes = state.changes
+    for i in range(count):
+        log[(changes + i) & last] = first + i * step
+    state.changes = changes + count
+
+
 @helper
 def remember(ring: Record, array: int, address: int, size: int) -> None:
     """Copy bytes to the journal before they change, so that a crash before `commit` undoes it."""

@@ -1,25 +1,31 @@
 """Appending steps.
 
+They are taken in runs that fill adjacent rows. A run's values are compared and copied a leaf at a
+time, and in between its steps are linked one by one, so the result never depends on the runs.
+
+These loops keep the ring's fields in local names, because the compiler must assume that any store
+changes them, and loading them again would take a third of the time.
+
 A stream's tail is its newest id plus one, 0 for none, and negative while it needs proof.
 """
 
 from relive._jit import helper, inline, kernel
-from relive.steps.kernels import episodes, frames, runs, tree
-from relive.steps.kernels.blocks import is_set, leaf_at, source_of
-from relive.steps.kernels.bounds import checked_ring
-from relive.steps.kernels.cells import has_room, take
+from relive.steps.kernels import episodes, frames, tree, values
+from relive.steps.kernels.bounds import checked_ring, expect
+from relive.steps.kernels.cells import has_room
 from relive.steps.kernels.memory import (
+    CACHE_LINE,
     address_of,
-    copy,
-    copy_small,
     float64s,
     in_order,
     int64s,
-    same,
+    prefetch,
+    uint8s,
 )
 from relive.steps.kernels.priorities import mass_of, mend_ids
 from relive.steps.kernels.records import (
     CUT,
+    EPISODE_BYTES,
     FIRST,
     FROZEN,
     HEADER,
@@ -27,13 +33,11 @@ from relive.steps.kernels.records import (
     LIVE,
     MOSTLY_CUTS,
     NEEDS_ROOM,
-    NEXT,
     OPEN_LIST,
-    PAIRED,
     STATE,
     TERMINATED,
     Record,
-    as_pool,
+    as_episode,
     as_state,
     as_step,
     as_streams,
@@ -43,126 +47,140 @@ from relive.steps.kernels.rows import (
     IN_SIDES,
     IN_STATE,
     commit,
-    episode_at,
-    is_live,
-    log_change,
-    prefetch_row,
+    log_changes,
     remember,
-    row_of,
     set_dirty,
-    side_at,
     slot_of,
-    step_of,
+)
+from relive.steps.kernels.values import (
+    DIFFERS,
+    ENDS,
+    IS_DONE,
+    IS_TERMINATED,
+    LONGEST_RUN,
+    PREVIOUS,
+    ROWS,
+    SIDES,
+    Pooled,
 )
 
-Pooled = bool | None
-"""None for a ring without pools: Numba then leaves their code out, and compiles sooner."""
-
 STEPS_BEFORE_WARNING = 32
+_ROWS_AHEAD = 2 * LONGEST_RUN
+"""How far ahead of the head rows are fetched, to be evicted and then filled."""
 _HEAD = STATE.fields["head"][1]  # type: ignore[index]
 
 
 @helper
-def _follows(ring: Record, side: int, block: int, count: int, i: int, pooled: Pooled) -> bool:
-    """Whether every x of the new step has the bytes of its next_x in the side entry."""
-    for index in range(ring.leaf_count):
-        leaf = leaf_at(ring, index)
-        if leaf.role != PAIRED:
+def _find_previous(ring: Record, cell: int, cells: int, start: int, most: int) -> int:
+    """Note the step before each from `start` on, and count how many of them can make a run."""
+    state, tails = as_state(ring.state), int64s(as_streams(ring.streams).tails)
+    previous, rows = int64s(ring.scratch + PREVIOUS), int64s(ring.scratch + ROWS)
+    sides, differs = int64s(ring.scratch + SIDES), int64s(ring.scratch + DIFFERS)
+    head, oldest, lap, slots = state.head, state.oldest, state.lap, ring.slots
+    first_row, stride, provable = ring.rows, ring.row_bytes, ring.pair_bytes > 0
+    first_side, side_bytes, side_count = ring.sides, ring.side_bytes, ring.side_count
+    j = 0
+    while j < most:
+        stream = int64s(cells)[start + j] if cells else start + j if cell < 0 else cell
+        if stream < 0:
             break
-        source, kept = source_of(leaf, block, count, i), side + leaf.offset
-        equal = not leaf.pool and same(kept, source, leaf.size)
-        if pooled is not None and leaf.pool:
-            equal = frames.stack_holds(as_pool(leaf.pool), kept, source)
-        if not equal:
-            as_streams(ring.streams).cut_leaf = index
-            return False
-    return True
+        prefetch(first_row + (head - lap + j + _ROWS_AHEAD) * stride)
+        tail, row, side = tails[stream], 0, 0
+        before = abs(tail) - 1
+        if max(oldest, head + j + 1 - slots) <= before < head + j:
+            at = first_row + (before - lap + slots * (before < lap)) * stride
+            if before >= head:
+                row, side = at, ~(start + before - head)
+            elif as_step(at).flags & LIVE and not as_step(at).next:
+                expect(0 < as_step(at).side < side_count)
+                row, side = at, first_side + as_step(at).side * side_bytes
+            most = min(most, before + slots - head)  # Or it would leave to make room for the run.
+        previous[j], rows[j], sides[j], differs[j] = before, row, side, tail < 0 and not provable
+        tails[stream] = head + j + 1
+        j += 1
+    return j
 
 
 @helper
-def _store(
-    ring: Record, before: int, continues: bool, block: int, count: int, i: int, pooled: Pooled
-) -> None:
-    """Fill the row at the head, and its side entry. `before` is the stream's newest row, or 0."""
-    row = row_of(ring, as_state(ring.state).head)
-    side = address_of(side_at(ring, as_step(row).side))
-    for index in range(ring.leaf_count):
-        leaf = leaf_at(ring, index)
-        source = source_of(leaf, block, count, i)
-        target = (side if leaf.role == NEXT else row) + leaf.offset
-        if not leaf.pool:
-            copy_small(target, source, leaf.size)
-        elif leaf.role == PAIRED and continues:
-            copy(target, side + leaf.offset, leaf.size)
-        elif pooled is not None:
-            near = row if leaf.role == NEXT else before
-            if before and leaf.role == PAIRED:
-                near = address_of(side_at(ring, as_step(before).side))
-            frames.store_stack(as_pool(leaf.pool), target, source, near and near + leaf.offset)
-
-
-@helper
-def _append(ring: Record, tail: int, block: int, count: int, i: int, pooled: Pooled) -> bool:
-    """Write one step at the head, and say whether that cut its stream's episode."""
-    state = as_state(ring.state)
-    step_id, previous, before = state.head, abs(tail) - 1, 0
-    continues = cut = False
-    frames.forget(ring)
-    if is_live(ring, previous) and not step_of(ring, previous).next:
-        before = row_of(ring, previous)
-        if not as_step(before).flags & LAST:
-            kept = address_of(side_at(ring, as_step(before).side))
-            provable = tail > 0 or ring.pair_bytes > 0
-            continues = provable and _follows(ring, kept, block, count, i, pooled)
-            cut = not continues
-    if cut:
-        episodes.finish(ring, previous, CUT)
-
-    step = step_of(ring, step_id)
-    step.position = as_step(before).position + 1 if before else 0
-    step.next, step.previous = 0, step_id - previous if before else 0
-    step.side = step.episode = as_step(before).side if continues else take(ring.side_cells)
-    step.flags = LIVE if continues else LIVE | FIRST
-    side, episode = side_at(ring, step.side), episode_at(ring, step.side)
-    if before:
-        remember(ring, IN_ROWS, before, HEADER)
-        as_step(before).next = step.previous
-    if continues:
-        remember(ring, IN_SIDES, address_of(side), HEADER + ring.pair_bytes)
-        as_step(before).side = 0
-    else:
-        side.first, side.start, side.rank, episode.held = step_id, step.position, 0, 0
-        episodes.enlist(ring, step.side, OPEN_LIST)
-    episode.newest, episode.end, episode.held = step_id, step.position, episode.held + 1
-    _store(ring, before, continues, block, count, i, pooled)
-
-    truncated = is_set(ring.truncated, block, count, i)
-    terminated = is_set(ring.terminated, block, count, i)
-    terminated |= not truncated and is_set(ring.done, block, count, i)
-    if terminated or truncated:
-        episodes.finish(ring, step_id, TERMINATED if terminated else 0)
-    remember(ring, IN_STATE, ring.state + _HEAD, 8)
-    state.head += 1
-    commit(ring)
-    state.live += 1
-    if state.head - state.lap == ring.slots:
-        state.lap = state.head
-    log_change(ring, ~step_id)
-    return cut
+def _link(ring: Record, first_row: int, size: int) -> None:
+    """Join each step of the run to its stream and to an episode, and note its side entry."""
+    previous, rows = int64s(ring.scratch + PREVIOUS), int64s(ring.scratch + ROWS)
+    sides, differs = int64s(ring.scratch + SIDES), int64s(ring.scratch + DIFFERS)
+    head, ends, stride = as_state(ring.state).head, uint8s(ring.scratch + ENDS), ring.row_bytes
+    first_side, side_bytes, first_episode = ring.sides, ring.side_bytes, ring.episodes
+    for j in range(size):
+        step_id, step, before = head + j, as_step(first_row + j * stride), as_step(rows[j])
+        entry = position = distance = 0
+        prefetch(first_row + (j + _ROWS_AHEAD) * stride + CACHE_LINE)
+        if rows[j]:
+            position, distance = before.position + 1, step_id - previous[j]
+            before.next = distance
+            if not before.flags & LAST and differs[j]:
+                episodes.finish(ring, previous[j], CUT)
+                streams = as_streams(ring.streams)
+                streams.cuts, streams.cut_leaf = streams.cuts + 1, differs[j] - 1
+            elif not before.flags & LAST:
+                entry, before.side = before.side, 0
+        step.flags = LIVE if entry else LIVE | FIRST
+        entry = entry or episodes.begin(ring, step_id, position)
+        step.position, step.next, step.previous = position, 0, distance
+        step.side = step.episode = entry
+        episode = as_episode(first_episode + entry * EPISODE_BYTES)
+        episode.newest, episode.end, episode.held = step_id, position, episode.held + 1
+        sides[j] = first_side + entry * side_bytes
+        if ends[j]:
+            terminated = ends[j] & IS_TERMINATED != 0 or ends[j] == IS_DONE
+            episodes.finish(ring, step_id, TERMINATED if terminated else 0)
+        elif ring.max_episodes:
+            episodes.move_to_back(ring, entry, OPEN_LIST)
 
 
 @inline
-def _prioritize(ring: Record, priorities: int, i: int, size: int, usual_mass: float) -> None:
-    """Give the `size` slots from the head on the priorities from i on, or else the largest."""
+def _remember_previous(ring: Record) -> None:
+    """Put in the journal all that the one step of a run may change."""
+    row = int64s(ring.scratch + ROWS)[0]
+    if row:
+        remember(ring, IN_ROWS, row, HEADER)
+        remember(ring, IN_SIDES, int64s(ring.scratch + SIDES)[0], HEADER + ring.pair_bytes)
+    remember(ring, IN_STATE, ring.state + _HEAD, 8)
+
+
+@helper
+def _evict_below(ring: Record, stop: int) -> None:
     state = as_state(ring.state)
-    for j in range(size if ring.tree else 0):
+    oldest = state.oldest
+    if oldest < stop:
+        state.oldest = stop
+        in_order()
+        episodes.drop(ring, oldest, stop, LIVE)
+
+
+@inline
+def _take_in(ring: Record, size: int) -> None:
+    state = as_state(ring.state)
+    first = state.head
+    state.head = first + size
+    commit(ring)
+    state.live += size
+    if state.head - state.lap == ring.slots:
+        state.lap = state.head
+    log_changes(ring, ~first, -1, size)
+
+
+@inline
+def _prioritize(
+    ring: Record, slot: int, priorities: int, start: int, size: int, usual_mass: float
+) -> None:
+    """Give the run the priorities from `start` on, or else the largest."""
+    state = as_state(ring.state)
+    for j in range(size):
         priority, mass = state.max_priority, usual_mass
         if priorities:
-            priority = float64s(priorities)[i + j]
+            priority = float64s(priorities)[start + j]
             mass = mass_of(state, priority)
             state.max_priority = max(state.max_priority, priority)
-        float64s(ring.priorities)[slot_of(ring, state.head) + j] = priority
-        tree.leaves(ring.tree)[slot_of(ring, state.head) + j] = mass
+        float64s(ring.priorities)[slot + j] = priority
+        tree.leaves(ring.tree)[slot + j] = mass
 
 
 @kernel
@@ -171,24 +189,25 @@ def write(
     block: bytes,
     count: int,
     cell: int,
-    cells: bytes,
-    priorities: bytes,
+    cells: int,
+    priorities: int,
     online: bool,
     pooled: Pooled,
 ) -> int:
     """Append `count` steps, and return the first id.
 
-    Step i joins the stream whose tail is in `cells[i]`, or is skipped if that is -1. Without
-    `cells`, all join the stream in `cell`, or, if that is -1, step i joins stream i. `online` says
-    that the steps come from running environments, where many cuts mean a mistake.
+    `cells` and `priorities` are the addresses of a value for each step, or 0. Step i joins the
+    stream whose tail is in `cells[i]`, or is skipped if that is -1. Without `cells`, all join the
+    stream in `cell`, or, if that is -1, step i joins stream i. `online` says that the steps come
+    from running environments, where many cuts mean a mistake.
     """
     ring = checked_ring(address)
     state, streams = as_state(ring.state), as_streams(ring.streams)
-    first, oldest, capacity = state.head, state.oldest, ring.slots - 1
+    first, oldest = state.head, state.oldest
     if state.frozen:
         return FROZEN
     if (
-        (ring.growable and first + count - oldest > capacity)
+        (ring.growable and first + count - oldest >= ring.slots)
         or not has_room(ring.side_cells, min(count, ring.slots))
         or not frames.pools_have_room(ring, count)
     ):
@@ -197,34 +216,41 @@ def write(
         return MOSTLY_CUTS
 
     set_dirty(ring, 1)
-    values, given = address_of(block), address_of(priorities) if len(priorities) else 0
+    given, stride, cuts = address_of(block), ring.row_bytes, streams.cuts
     mass = mass_of(state, state.max_priority) if ring.tree else 0.0
-    by_runs = pooled is None and not ring.journal and cell >= 0 and not len(cells)
-    i = 0
-    while i < count:
-        stream = int64s(address_of(cells))[i] if len(cells) else i if cell < 0 else cell
-        if stream < 0:
-            i += 1
+    # The journal undoes one step, a step's frames are found among those of the step before, and
+    # under `max_episodes` any step may evict an episode.
+    singly = pooled is not None or ring.journal or ring.max_episodes
+    start, longest = 0, 1 if singly else LONGEST_RUN
+    while start < count:
+        head, slot = state.head, slot_of(ring, state.head)
+        most = min(longest, count - start, ring.slots - slot)
+        size, rows = _find_previous(ring, cell, cells, start, most), ring.rows + slot * stride
+        if not size:
+            start += 1
             continue
-        size = runs.length(ring, values, count, i) if by_runs and i else 0
-        if size:
-            runs.evict_for(ring, size)
-            _prioritize(ring, given, i, size, mass)
-            runs.append(ring, values, count, i, size)
-        else:
-            _prioritize(ring, given, i, 1, mass)
-            prefetch_row(ring, row_of(ring, state.head) + 8 * ring.row_bytes)
-            cut = _append(ring, int64s(streams.tails)[stream], values, count, i, pooled)
-            streams.checked += online
-            streams.cuts += online and cut
-            # The ring has one slot to spare, so a step is safely in before the oldest leaves.
-            if state.head - state.oldest > capacity:
-                state.oldest += 1
-                in_order()
-                episodes.drop(ring, state.oldest - 1)
-        int64s(streams.tails)[stream] = state.head
+        if pooled is not None:
+            frames.forget(ring)
+        values.compare(ring, given, count, start, size, pooled)
+        values.read_flags(ring, given, count, start, size)
+        # The ring has a slot to spare, so a single step is safely in before the oldest leaves.
+        _evict_below(ring, head + size - ring.slots)
+        if ring.tree:
+            _prioritize(ring, slot, priorities, start, size, mass)
+        if ring.journal:
+            _remember_previous(ring)
+        _link(ring, rows, size)
+        if pooled is not None:
+            values.store_frames(ring, rows, int64s(ring.scratch + ROWS)[0], given, count, start)
+        values.store(ring, rows, given, count, start, size)
+        _take_in(ring, size)
+        _evict_below(ring, head + size + 1 - ring.slots)
         episodes.settle(ring)
-        i += max(size, 1)
+        start += size
+    if online:
+        streams.checked += state.head - first
+    else:
+        streams.cuts = cuts
     if ring.tree:
         mend_ids(ring, first, state.head)
         mend_ids(ring, oldest, state.oldest)

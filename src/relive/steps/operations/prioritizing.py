@@ -16,15 +16,17 @@ from relive.steps.state.rebuild import mass_fits
 from relive.steps.state.refusals import bad_priority, id_error, refusal
 
 
-def first_priorities(handle: Handle, priority: Any, count: int, skipped: Array | None) -> bytes:
+def first_priorities(
+    handle: Handle, priority: Any, shape: tuple[int, ...], mask: Array | None
+) -> Array:
     """The `priority` argument of a write, as its kernel takes it."""
-    given = np.abs(_one_each("priority", priority, (count,)))
-    if skipped is not None:
-        given[skipped] = 0.0
+    given: Array = np.abs(_one_each("priority", priority, shape or (1,)), order="C")
+    if mask is not None:
+        given[~mask] = 0.0
     state, largest = handle.ring.state, given.max(initial=0.0)
     if not mass_fits(largest, state["alpha"], state["eps"]):
         raise bad_priority(largest)
-    return given.tobytes()
+    return given
 
 
 @unwinding

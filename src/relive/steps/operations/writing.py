@@ -1,5 +1,6 @@
 """Appending steps, one at a time or many."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from relive._arguments import whole
 from relive._tensors import Array
 from relive._trees import leaves
-from relive.errors import CutWarning
+from relive.errors import ArgumentError, CutWarning
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
 from relive.steps.operations.prioritizing import first_priorities
+from relive.steps.state.arrays import address
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.refusals import frozen
@@ -20,49 +22,118 @@ from relive.steps.values.arguments import row_mask
 from relive.steps.values.layout import Layout
 from relive.steps.values.near_misses import warn, warn_of_near_misses
 from relive.steps.values.packing import Packer
-from relive.steps.values.schema import Schema, leading_count
+from relive.steps.values.schema import Schema, leading_shape
 
 Values = Mapping[str, Any]
+Shape = tuple[int, ...]
 EACH_ITS_OWN = -1
 """In place of a stream: step i joins stream i."""
 
 
-@unwinding
 def add(handle: Handle, values: Values, stream: Any, priority: Any) -> int:
     if type(stream) is not int or not 0 <= stream < DIRECT:
         stream = whole("stream", stream, 0)
-    elif priority is None and (first := _try_quickly(handle, values, (), stream)) >= 0:
+    elif priority is None and (first := _try_quickly(handle, values, (), 1, stream)) >= 0:
         return first
-    return _append(handle, values, (), stream, None, priority)
+    return int(_append(handle, values, (), stream, None, priority, True))
 
 
-@unwinding
 def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
-    count = leading_count(values)
-    if not count and _would_guess(handle, values):
-        return np.empty(0, np.int64)
-    first = _append(handle, values, (count,), whole("stream", stream, 0), None, priority)
-    return np.arange(first, first + count, dtype=np.int64)
+    shape = leading_shape(values, 1)
+    if isinstance(stream, list | range) or getattr(stream, "ndim", 0):
+        stream = stream_numbers("stream", stream, shape[0])
+    else:
+        stream = whole("stream", stream, 0)
+    return _append(handle, values, shape, stream, None, priority, False)
+
+
+def add_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
+    [count] = shape = leading_shape(values, 1)
+    if streams is not None or count > DIRECT:
+        return _append(handle, values, shape, _environments(streams, count), mask, priority, True)
+    if priority is None and (mask is None or _skips_none(mask, shape)):
+        first = _try_quickly(handle, values, shape, count, EACH_ITS_OWN)
+        if first >= 0:
+            return np.arange(first, first + count, dtype=np.int64)
+    return _append(handle, values, shape, EACH_ITS_OWN, mask, priority, True)
+
+
+def extend_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
+    shape = leading_shape(values, 2)
+    numbers = np.tile(_environments(streams, shape[1]), (shape[0], 1))
+    return _append(handle, values, shape, numbers, mask, priority, True)
+
+
+def _environments(streams: Any, count: int) -> Array:
+    if streams is None:
+        return np.arange(count, dtype=np.int64)
+    numbers = stream_numbers("streams", streams, count)
+    if len(set(numbers.tolist())) < count:
+        raise ArgumentError(
+            f"streams must be different numbers, not {numbers}. "
+            "Write several steps of one stream with extend."
+        )
+    return numbers
+
+
+def _skips_none(mask: Any, shape: Shape) -> bool:
+    return type(mask) is np.ndarray and 0 not in row_mask(mask, shape).tobytes()
+
+
+def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, stream: int) -> int:
+    """The usual write: its first id, or a negative number if it needs the care of `_append`."""
+    packer = handle.ring.packer
+    if handle.rate is not None or not packer.positions:
+        return -1
+    block = packer.pack(values, shape)
+    if packer.schema.float_flags:
+        packer.schema.refuse_nan_flags(values)
+    nested = handle.is_held()
+    try:  # What `unwinding` does, without the call that would take a tenth of an `add`.
+        with handle.lock:
+            ring = handle.ring
+            if ring.packer is not packer:
+                return -1
+            return write(ring.address, block, count, stream, 0, 0, True, ring.pooled)
+    except BaseException:
+        if not nested:
+            handle.unwind()
+        raise
 
 
 @unwinding
-def add_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
-    count = handle.ring.packer.count(values)
-    if not count and _would_guess(handle, values):
-        return np.empty(0, np.int64)
-    written = None if mask is None else row_mask(mask, count)
-    if streams is None and count <= DIRECT and (written is None or 0 not in written.tobytes()):
-        first = -1 if priority is not None else _try_quickly(handle, values, (count,), EACH_ITS_OWN)
-        if first < 0:
-            first = _append(handle, values, (count,), EACH_ITS_OWN, None, priority)
-        return np.arange(first, first + count, dtype=np.int64)
-    numbers = np.arange(count) if streams is None else stream_numbers(streams, count)
-    written = np.ones(count, bool) if written is None else written
-    numbers = np.where(written, numbers, -1).astype(np.int64, copy=False)
-    ids = written.cumsum(dtype=np.int64)
-    ids += _append(handle, values, (count,), EACH_ITS_OWN, numbers, priority) - 1
-    ids[~written] = -1
-    return ids
+def _append(
+    handle: Handle,
+    values: Values,
+    shape: Shape,
+    streams: int | Array,
+    mask: Any,
+    priority: Any,
+    online: bool,
+) -> Array:
+    """Write steps whose leading axes are `shape`, and return their ids in that shape."""
+    if 0 in shape and _would_guess(handle, values):
+        return np.empty(shape, np.int64)
+    mask = None if mask is None else row_mask(mask, shape)
+    priorities = None if priority is None else first_priorities(handle, priority, shape, mask)
+    packer = handle.ring.packer
+    if not packer.positions:
+        packer = Packer(Layout(Schema.infer(values, len(shape), handle.ring.settings.overrides)))
+    block = _checked_block(packer, values, shape, mask)
+    count = math.prod(shape)
+    written = count if mask is None else int(np.count_nonzero(mask))
+    with handle.rate_limited(written, writing=True):
+        if not handle.ring.schema.leaves:
+            handle.check_writable()
+            warn_of_near_misses(packer.schema.tree)
+            handle.fix_schema(packer.schema)
+        if handle.ring.schema is not packer.schema:  # Another thread or process changed it.
+            block = _checked_block(handle.ring.packer, values, shape, mask)
+        cells = _cells(handle, streams, mask)
+        first = _write(handle, block, count, cells, priorities, online)
+    if mask is None:
+        return np.arange(first, first + count, dtype=np.int64).reshape(shape)
+    return np.where(mask, mask.cumsum(dtype=np.int64).reshape(shape) + (first - 1), -1)
 
 
 def _would_guess(handle: Handle, values: Values) -> bool:
@@ -72,69 +143,48 @@ def _would_guess(handle: Handle, values: Values) -> bool:
         return not handle.ring.schema.leaves and any(type(v) is list for _, v in leaves(values))
 
 
-def _try_quickly(handle: Handle, values: Values, leading: tuple[int, ...], stream: int) -> int:
-    """The usual write: its first id, or a negative number if it needs the care of `_append`."""
-    packer = handle.ring.packer
-    if handle.rate is not None or not packer.positions:
-        return -1
-    block = packer.pack(values, leading)
-    if packer.schema.float_flags:
-        packer.schema.refuse_nan_flags(values)
-    with handle.lock:
-        ring = handle.ring
-        if ring.packer is not packer:
-            return -1
-        count = leading[0] if leading else 1
-        return write(ring.address, block, count, stream, b"", b"", True, ring.pooled)
+def _checked_block(packer: Packer, values: Values, shape: Shape, mask: Array | None) -> bytes:
+    block = packer.pack(values, shape)
+    packer.schema.refuse_nan_flags(values, mask)
+    return block
 
 
-def _append(
+def _cells(handle: Handle, streams: int | Array, mask: Array | None) -> int | Array:
+    """The cell of the one stream, or else of each step's, with -1 for a step that is skipped."""
+    if isinstance(streams, int):
+        if streams >= DIRECT:
+            return handle.streams.cells([streams], int(handle.ring.state["oldest"]))[0]
+        return streams if mask is None else np.where(mask, np.arange(len(mask), dtype=np.int64), -1)
+    cells = (streams if mask is None else np.where(mask, streams, -1)).flatten()
+    if cells.max(initial=0) < DIRECT:
+        return cells
+    return np.array(
+        handle.streams.cells(cells.tolist(), int(handle.ring.state["oldest"])), np.int64
+    )
+
+
+def _write(
     handle: Handle,
-    values: Values,
-    leading: tuple[int, ...],
-    stream: int,
-    streams: Array | None,
-    priority: Any,
+    block: bytes,
+    count: int,
+    cells: int | Array,
+    priorities: Array | None,
+    online: bool,
 ) -> int:
-    count, ring = leading[0] if leading else 1, handle.ring
-    skipped = None if streams is None else streams < 0
-    priorities = b"" if priority is None else first_priorities(handle, priority, count, skipped)
-    packer = ring.packer
-    if not packer.positions:
-        packer = Packer(Layout(Schema.infer(values, len(leading), ring.settings.overrides)))
-    block = packer.pack(values, leading)
-    packer.schema.refuse_nan_flags(values, None if skipped is None else ~skipped)
-    written = count if skipped is None else count - int(np.count_nonzero(skipped))
-    online = not leading or stream == EACH_ITS_OWN
-    with handle.turn(written, writing=True):
-        if not handle.ring.schema.leaves:
-            handle.check_writable()
-            warn_of_near_misses(packer.schema.tree)
-            handle.fix_schema(packer.schema)
-        if handle.ring.schema is not packer.schema:  # Another thread or process changed it.
-            block = handle.ring.packer.pack(values, leading)
-            handle.ring.schema.refuse_nan_flags(values, None if skipped is None else ~skipped)
-        cell, cells = _cells(handle, stream, streams)
-        while True:
-            ring = handle.ring
-            result = write(ring.address, block, count, cell, cells, priorities, online, ring.pooled)
-            if result >= 0:
-                return result
-            if result == FROZEN:
-                raise frozen()
-            if result == NEEDS_ROOM:
-                handle.make_room(count, appending=True)
-            else:
-                _warn_of_cuts(handle)
-
-
-def _cells(handle: Handle, stream: int, streams: Array | None) -> tuple[int, bytes]:
-    if streams is not None and streams.size and streams.max() >= DIRECT:
-        cells = handle.streams.cells(streams.tolist(), int(handle.ring.state["oldest"]))
-        streams = np.array(cells, np.int64)
-    if stream >= DIRECT:
-        [stream] = handle.streams.cells([stream], int(handle.ring.state["oldest"]))
-    return stream, b"" if streams is None else streams.tobytes()
+    """Call the kernel until it has all that it needs, and return the first id."""
+    cell, each = (cells, 0) if isinstance(cells, int) else (0, address(cells))
+    given = 0 if priorities is None else address(priorities)
+    while True:
+        ring = handle.ring
+        result = write(ring.address, block, count, cell, each, given, online, ring.pooled)
+        if result >= 0:
+            return result
+        if result == FROZEN:
+            raise frozen()
+        if result == NEEDS_ROOM:
+            handle.make_room(count, appending=True)
+        else:
+            _warn_of_cuts(handle)
 
 
 def _warn_of_cuts(handle: Handle) -> None:

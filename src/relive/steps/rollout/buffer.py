@@ -81,7 +81,7 @@ class RolloutBuffer:
         computed from the earlier rows, such as `advantage`, are dropped.
         """
         values = given_fields(mapping, fields)
-        is_real = None if mask is None else row_mask(mask, self.num_envs)
+        is_real = None if mask is None else row_mask(mask, self._shape[1:])
         with self._lock:
             if self.full:
                 raise CapacityError(

@@ -62,7 +62,8 @@ def _list_episodes(ring: Ring) -> None:
     held = np.flatnonzero(episode_table(ring)["held"][: ring.side_cells.top + 1])
     ranks = ring.sides["rank"][held]
     finished = held[ranks > 0][np.argsort(ranks[ranks > 0], kind="stable")]
-    for sentinel, members in ((FINISHED_LIST, finished), (OPEN_LIST, held[ranks == 0])):
+    unfinished = held[ranks == 0][np.argsort(episode_table(ring)["newest"][held[ranks == 0]])]
+    for sentinel, members in ((FINISHED_LIST, finished), (OPEN_LIST, unfinished)):
         circle = np.concatenate([[sentinel], members])
         table["after"][circle + 1] = np.roll(circle, -1)
         table["before"][circle + 1] = np.roll(circle, 1)

@@ -158,6 +158,7 @@ class Ring:
             episodes=address(self.arrays["episodes"]) + EPISODE.itemsize,
             leaves=leaves,
             leaf_count=len(order),
+            paired_count=len(schema.positions(schema.paired)),
             pools=self.pools[0] if self.pools else 0,
             pool_count=len(self.pools),
             tree=0 if tree is None else self._own(arrays.tree_record(tree, self.slots)),

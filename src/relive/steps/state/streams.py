@@ -86,15 +86,11 @@ class Streams:
         return streams
 
 
-def stream_numbers(streams: Any, count: int) -> Array:
-    """The `streams` argument of `add_vector`, checked."""
-    numbers = integers("streams", streams)
+def stream_numbers(name: str, given: Any, count: int) -> Array:
+    """An argument that gives `count` streams, checked."""
+    numbers = integers(name, given)
     if numbers.shape != (count,):
-        raise ArgumentError(f"streams must have the shape ({count},), not {numbers.shape}.")
-    listed = numbers.tolist()
-    if min(listed, default=0) < 0 or len(set(listed)) < count:
-        raise ArgumentError(
-            f"streams must be different numbers of at least 0, not {numbers}. "
-            "Write several steps of one stream with extend."
-        )
+        raise ArgumentError(f"{name} must have the shape ({count},), not {numbers.shape}.")
+    if numbers.min(initial=0) < 0:
+        raise ArgumentError(f"{name} must be numbers of at least 0, not {numbers}.")
     return numbers

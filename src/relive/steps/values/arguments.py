@@ -11,11 +11,11 @@ Names = Iterable[str] | None
 """The `fields=` argument of a read."""
 
 
-def row_mask(mask: Any, count: int) -> Array:
-    """One bool for each of `count` environments."""
+def row_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+    """One bool for each step of a write."""
     array = array_of("mask", mask, "b", "bools")
-    if array.shape != (count,):
-        raise ArgumentError(f"mask must have the shape ({count},), not {array.shape}.")
+    if array.shape != shape:
+        raise ArgumentError(f"mask must have the shape {shape}, not {array.shape}.")
     return array.astype(bool, copy=False)
 
 

@@ -90,16 +90,20 @@ class Layout:
 
     def leaf_table(self, positions: Iterable[int], pools: list[int]) -> Array:
         """Describe a block that holds these leaves, given the address of each pool."""
-        records, source = [], 0
+        records, source, twins = [], 0, {}
         for position in positions:
             leaf, place = self.schema.leaves[position], self.places[position]
             pool = 0 if place.pool is None else pools[place.pool]
             is_float = leaf.dtype.kind == "f"
             records.append(
-                (place.offset, place.size, source, leaf.nbytes, pool, place.role, is_float)
+                (place.offset, place.size, source, leaf.nbytes, pool, place.role, is_float, 0)
             )
+            if place.role == NEXT:
+                twins[place.offset, place.size] = source
             source += leaf.nbytes
-        return np.array(records, LEAF)
+        table = np.array(records, LEAF)
+        table["twin"] = [twins.get(record[:2], 0) for record in records]
+        return table
 
 
 def _pool_shape(leaf: Leaf, offset: int, paired: bool) -> PoolShape:

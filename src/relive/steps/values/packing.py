@@ -1,5 +1,6 @@
 """Checking a write's values and joining them into the one block that the kernels take."""
 
+import math
 import struct
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,7 +10,6 @@ import numpy as np
 
 from relive.steps.values.fields import Leaf
 from relive.steps.values.layout import Layout
-from relive.steps.values.schema import leading_count
 
 _join = b"".join
 _ndarray = np.ndarray
@@ -46,14 +46,6 @@ class Packer:
         self._flat = all(len(leaf.path) == 1 for leaf in self.schema.leaves)
         self._recipes: dict[tuple[int, ...], list[tuple[Any, ...]]] = {}
 
-    def count(self, values: Mapping[str, Any]) -> int:
-        """How many steps a write with a leading axis holds."""
-        for value in values.values():
-            if type(value) is _ndarray and value.ndim:
-                return len(value)
-            break
-        return leading_count(values)
-
     def pack(self, values: Mapping[Any, Any], leading: tuple[int, ...]) -> bytes:
         recipe = self._recipes.get(leading) or self._recipe(leading)
         given = values if self._flat else self.schema.flatten(values)
@@ -79,7 +71,7 @@ class Packer:
             if position in found:
                 parts.append(stored_form(leaf, leading, found[position]))
             else:
-                parts.append((leaf.default or b"") * (leading[0] if leading else 1))
+                parts.append((leaf.default or b"") * math.prod(leading))
         return _join(parts)
 
     def _recipe(self, leading: tuple[int, ...]) -> list[tuple[Any, ...]]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from relive import _trees
-from relive._tensors import Array
+from relive._tensors import Array, is_tensor
 from relive.errors import ArgumentError, FieldError
 from relive.steps.values import casts
 from relive.steps.values.fields import Field, Leaf, Path, dotted
@@ -24,11 +25,6 @@ class Schema:
         )
         self.paired = paired_names(self.tree)
         self.reward = self.position("reward")
-        self.float_flags = [
-            leaf.name
-            for leaf in self.leaves
-            if leaf.dtype.kind == "f" and leaf.name in self.flag_names
-        ]
 
     @staticmethod
     def infer(
@@ -76,6 +72,11 @@ class Schema:
             unknown = np.isnan(casts.numeric(name, flags))
             if np.count_nonzero(unknown if written is None else unknown[written]):
                 raise nan_flag(name)
+
+    @cached_property
+    def float_flags(self) -> list[str]:
+        floats = [leaf.name for leaf in self.leaves if leaf.dtype.kind == "f"]
+        return [name for name in self.flag_names if name in floats]
 
     @property
     def flag_names(self) -> list[str]:
@@ -164,13 +165,16 @@ class Schema:
         return schema
 
 
-def leading_count(values: Mapping[str, Any]) -> int:
-    """How many steps a write with a leading axis holds, going by its first array."""
+def leading_shape(values: Mapping[str, Any], axes: int) -> tuple[int, ...]:
+    """The leading axes of a write of many steps, going by its first array."""
+    first = next(iter(values.values()), None)
+    if type(first) is np.ndarray and first.ndim >= axes:
+        return first.shape[:axes]
     for path, value in _trees.leaves(values, strict=True):
-        array = casts.numeric(dotted(path), value)
-        if array.ndim == 0:
-            raise _no_leading_axis(path)
-        return len(array)
+        shape = tuple(value.shape) if is_tensor(value) else casts.numeric(dotted(path), value).shape
+        if len(shape) < axes and shape != (0,):
+            raise _no_leading_axes(path, shape, axes)
+        return (*shape, 0)[:axes]
     raise FieldError("A write needs at least one field, as in extend(obs=observations).")
 
 
@@ -191,7 +195,7 @@ def twin(path: Path) -> Path:
 def _first_leaf(path: Path, value: Any, leading_axes: int) -> Leaf:
     array = casts.numeric(dotted(path), value)
     if array.ndim < leading_axes:
-        raise _no_leading_axis(path)
+        raise _no_leading_axes(path, array.shape, leading_axes)
     dtype = np.dtype(np.float32) if path[0] == "reward" else casts.natural_dtype(value, array)
     return Leaf(path, array.shape[leading_axes:], dtype)
 
@@ -203,7 +207,12 @@ def nan_flag(name: str) -> FieldError:
     )
 
 
-def _no_leading_axis(path: Path) -> FieldError:
+def _no_leading_axes(path: Path, shape: tuple[int, ...], axes: int) -> FieldError:
+    if axes > 1:
+        return FieldError(
+            f"'{dotted(path)}' has the shape {shape}, but this call needs two leading axes: "
+            "time, and then environments."
+        )
     return FieldError(
         f"'{dotted(path)}' is a single value, but this call needs one for each step or "
         "environment. Give it a leading axis, or write one step with add."
