@@ -16,6 +16,7 @@ from benchmarks.report import setting, table
 BUFFER_TOPICS = (
     "sample",
     "add",
+    "vector",
     "memory",
     "startup",
     "pixels",
@@ -26,7 +27,7 @@ BUFFER_TOPICS = (
 )
 TOPICS = (*BUFFER_TOPICS, "store", "scaling", "postgres", "files", "viewer", "cluster")
 PACKAGES = (
-    "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl ale-py "
+    "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl flashbax jax ale-py "
     "sqlalchemy psycopg pandas ray"
 )
 METHOD = """\

@@ -16,7 +16,7 @@ def run(quick: bool) -> Iterator[Result]:
     steps = buffer_size(quick)
     for work, envs, target in (
         (f"Add a step from each of {ENVS} environments", ENVS, faster(2, "cpprb")),
-        ("Add one step", None, faster(1, "SB3")),
+        ("Add one step", None, faster(1.5, "SB3")),
     ):
         calls = {RELIVE: adding(buffers.relive_buffer(steps, envs), envs), **peers(steps, envs)}
         yield Result(work, "µs", microseconds(calls, quick), target)

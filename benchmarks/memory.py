@@ -8,8 +8,9 @@ from functools import partial
 
 from benchmarks import buffers
 from benchmarks.harness import in_fresh_process, resident_growth
-from benchmarks.report import RELIVE, Result, at_most
-from benchmarks.workload import ENVS, EPISODE, buffer_size
+from benchmarks.report import RELIVE, Result, Target, at_most
+from benchmarks.rings import TorchRing
+from benchmarks.workload import BATCH, ENVS, EPISODE, buffer_size, each_step, episodes
 
 BUILDERS = {
     RELIVE: buffers.relive_buffer,
@@ -35,3 +36,20 @@ def run(quick: bool) -> Iterator[Result]:
         ("The same, prioritized", {"prioritized": True}),
     ):
         yield Result(work, "bytes", {RELIVE: per_step(partial(buffers.relive_buffer, **options))})
+    figures = {
+        RELIVE: per_step(sampled_on_a_device),
+        "relive, without": figures[RELIVE],
+        "torch ring": per_step(torch_ring),
+    }
+    limit = Target("at most 1.2x", ratio=1 / 1.2, peer="relive, without")
+    yield Result('The same, with device="cpu"', "bytes", figures, limit)
+
+
+def sampled_on_a_device(steps: int):
+    buffer = buffers.relive_buffer(steps, device="cpu")
+    buffer.sample(BATCH)
+    return buffer
+
+
+def torch_ring(steps: int) -> TorchRing:
+    return TorchRing(steps, next(each_step(next(episodes(1, ENVS, 1)))))
