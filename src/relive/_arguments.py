@@ -2,7 +2,9 @@
 
 import math
 import operator
+import os
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,20 +15,28 @@ from relive.errors import ArgumentError
 LARGEST = 2**63 - 1
 
 
-def whole(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
+def whole(name: str, value: Any, least: float = 1, most: float = LARGEST) -> int:
     """An integer from `least` to `most`. Floats such as 1e6 count; bools do not."""
     if type(value) is int and least <= value <= most:
         return value
     try:
-        integral = isinstance(value, float) and value.is_integer()
+        is_real = isinstance(value, Real)
+        integral = is_real and -math.inf < value < math.inf and value == int(value)
         number = int(value) if integral else operator.index(value)
     except TypeError:
         number = None
     if number is None or isinstance(value, bool) or number < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        bound = f" of at least {least}" if least > -math.inf else ""
+        raise ArgumentError(f"{name} must be a whole number{bound}, not {value!r:.60}.")
     if number > most:
         raise ArgumentError(f"{name} must be at most {most:,}, not {number:,}.")
     return number
+
+
+def folder_path(given: Any) -> Path:
+    if not isinstance(given, str | os.PathLike) or not str(given):
+        raise ArgumentError(f"A folder must be given as a string or a Path, not {given!r}.")
+    return Path(given).expanduser().absolute()
 
 
 def real(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:

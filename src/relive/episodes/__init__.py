@@ -1,5 +1,6 @@
 """Agent episodes (text, tool calls, tokens), kept in SQLite or PostgreSQL."""
 
+from relive.episodes.episode import FIELDS as FIELDS
 from relive.episodes.episode import Episode, Group
 from relive.episodes.filters.expressions import F
 from relive.episodes.rules import Best, Newest, Reservoir

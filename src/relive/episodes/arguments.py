@@ -4,28 +4,23 @@ import math
 import numbers
 from typing import Any
 
+from relive._arguments import whole
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.errors import ArgumentError
 
 
-def whole(value: Any, name: str, least: int | None = 0) -> int:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    is_whole = is_number and abs(value) < math.inf and value == int(value)
-    if is_whole and (least is None or value >= least):
-        return max(-MAX_INTEGER, min(int(value), MAX_INTEGER))
-    wanted = "a whole number" if least is None else f"a whole number of at least {least}"
-    raise ArgumentError(f"{name} must be {wanted}, not {value!r:.60}.")
+def capped(value: Any, name: str, least: int | None = 0) -> int:
+    """A whole number of any size, as the nearest that a database can hold."""
+    number = whole(name, value, -math.inf if least is None else least, math.inf)
+    return max(-MAX_INTEGER, min(number, MAX_INTEGER))
 
 
 def check_seed(seed: Any) -> int | None:
-    if seed is None:
-        return None
-    whole(seed, "seed")  # whose result is capped, which would make all large seeds one
-    return int(seed)
+    return None if seed is None else whole("seed", seed, 0, math.inf)
 
 
 def page(limit: Any, offset: Any) -> tuple[int, int]:
-    return MAX_INTEGER if limit is None else whole(limit, "limit"), whole(offset, "offset")
+    return MAX_INTEGER if limit is None else capped(limit, "limit"), capped(offset, "offset")
 
 
 def check_weighting(weight: Any, half_life: Any) -> None:

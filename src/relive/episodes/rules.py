@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from relive.episodes.arguments import whole
+from relive.episodes.arguments import capped
 from relive.episodes.filters.names import source_of
 from relive.errors import ArgumentError, FormatError
 
@@ -42,7 +42,7 @@ class Best:
                     f"Best needs a field or a tag that draws leave alone, not {name!r:.60}."
                 )
         if self.limit is not None:
-            object.__setattr__(self, "limit", whole(self.limit, "limit", 1))
+            object.__setattr__(self, "limit", capped(self.limit, "limit", 1))
 
 
 Rule = Newest | Reservoir | Best
@@ -76,7 +76,7 @@ def settings_from(text: str) -> Settings:
 def requested(capacity: Any, max_steps: Any, keep: Any) -> dict[str, Any]:
     """The changes to `Settings` that a caller asks for. None keeps a setting; infinity lifts it."""
     changes: dict[str, Any] = {
-        name: None if value == math.inf else whole(value, name, 1)
+        name: None if value == math.inf else capped(value, name, 1)
         for name, value in (("capacity", capacity), ("max_steps", max_steps))
         if value is not None
     }

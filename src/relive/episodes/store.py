@@ -10,7 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from relive.episodes import checks, rules
-from relive.episodes.arguments import check_seed, check_weighting, page, whole
+from relive.episodes.arguments import capped, check_seed, check_weighting, page
 from relive.episodes.database import schema
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.database.urls import backend_for
@@ -211,7 +211,7 @@ class EpisodeStore:
         `weight` is a name, or a function from columns to weights; weight 0 or none is never drawn.
         `half_life` halves the weight per that many versions behind the newest.
         """
-        count = whole(count, "count")
+        count = capped(count, "count")
         check_weighting(weight, half_life)
 
         def choose(selection: Selection) -> list[list[int]]:
@@ -239,9 +239,9 @@ class EpisodeStore:
         check_weighting(weight, half_life)
         if order_by is not None and (weight is not None or half_life is not None):
             raise ArgumentError("order_by leaves nothing to chance. Drop weight and half_life.")
-        size = None if size is None else whole(size, "size", 1)
+        size = None if size is None else capped(size, "size", 1)
         request = grouping.Request(
-            whole(count, "count"), size, bool(informative), weight, half_life, order_by
+            capped(count, "count"), size, bool(informative), weight, half_life, order_by
         )
         choose = partial(grouping.sample_groups, rng=self._rng, request=request)
         return [Group(members) for members in self._draw(where, True, choose)]
@@ -255,17 +255,17 @@ class EpisodeStore:
 
     def pass_at(self, k: int, where: Where = None) -> float:
         """Unbiased pass@k: the chance that any of k attempts succeeds, over tasks that have k."""
-        work = partial(statistics.pass_rate, k=whole(k, "k", 1), every=False)
+        work = partial(statistics.pass_rate, k=capped(k, "k", 1), every=False)
         return self._read(where, work, finished=True)
 
     def pass_all(self, k: int, where: Where = None) -> float:
         """Unbiased pass^k: the chance that all of k attempts succeed, over tasks with k or more."""
-        work = partial(statistics.pass_rate, k=whole(k, "k", 1), every=True)
+        work = partial(statistics.pass_rate, k=capped(k, "k", 1), every=True)
         return self._read(where, work, finished=True)
 
     def health(self, by: str = "task", version: int | None = None) -> dict[str, float]:
         """Quality, staleness behind `version`, diversity over `by`, reuse, and one score."""
-        version = None if version is None else whole(version, "version", None)
+        version = None if version is None else capped(version, "version", None)
         return self._read(None, partial(statistics.health, by=by, version=version))
 
     def check(self) -> list[str]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from relive._migration import Format
+from relive.episodes import FIELDS
 from relive.errors import FormatError
 from relive.formats.agents.plain import from_plain, to_plain
-from relive.formats.conversations.assembly import FIELDS, Json, objects_at, reward_of, whole_of
+from relive.formats.conversations.assembly import Json, objects_at, reward_of, whole_of
 from relive.formats.files.output import atomic_file
 from relive.formats.files.records import MAX_RECORD_BYTES
 from relive.formats.report import Report

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relive.formats.conversations.assembly import FIELDS
+from relive.episodes import FIELDS
 from relive.formats.conversations.chat import text_of
 from relive.formats.files.output import atomic_file
 from relive.formats.report import Report

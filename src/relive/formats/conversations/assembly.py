@@ -7,16 +7,13 @@ from typing import Any
 
 import xxhash
 
+from relive.episodes import FIELDS
 from relive.errors import FormatError
 from relive.formats.conversations.chat import ROLES, Step, messages_of, parsed, role_of
 from relive.formats.report import Report
 
 Json = dict[str, Any]
 
-FIELDS = (
-    *("id", "task", "group", "reward", "success", "quality", "version", "length", "finished"),
-    *("created", "uses", "last_used", "tags", "steps"),
-)
 _TASK_CHARACTERS = 60
 
 

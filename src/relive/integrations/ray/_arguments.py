@@ -1,22 +1,15 @@
 """Checks on the arguments that no `ReplayBuffer` checks for the handle."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from relive._arguments import integers, real, whole
+from relive._arguments import folder_path, integers, real, whole
 from relive._tensors import Array
 from relive.errors import ArgumentError, IdError
 
 MANIFEST = "relive-shards.json"
 _MAX_SHARDS = 4096
-
-
-def folder_path(given: Any) -> Path:
-    if not isinstance(given, str | os.PathLike) or not str(given):
-        raise ArgumentError(f"A folder must be given as a string or a Path, not {given!r}.")
-    return Path(given).expanduser().absolute()
 
 
 def field_names(fields: Any) -> tuple[str, ...] | None:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from relive._arguments import folder_path
 from relive._tensors import Array
 from relive.integrations.ray import _folder
 from relive.integrations.ray._arguments import (
     checked_limits,
     checked_options,
-    folder_path,
     id_array,
 )
 from relive.integrations.ray._handle import asking, drawing, opening

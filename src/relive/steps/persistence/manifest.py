@@ -29,12 +29,6 @@ FORMAT = Format([_add_quality])
 """Of snapshots, mapped folders and pickles, whose manifests have the same `settings`."""
 
 
-def folder_path(given: Any) -> Path:
-    if not isinstance(given, str | os.PathLike) or not str(given):
-        raise ArgumentError(f"A folder must be given as a string or a Path, not {given!r}.")
-    return Path(given).expanduser().absolute()
-
-
 def write(path: Path, body: dict[str, Any], *, durable: bool) -> None:
     """Replace the file with two lines: what it is, and then `body`."""
     text = json.dumps(body, separators=(",", ":")).encode()

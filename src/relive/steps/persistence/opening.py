@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from relive._arguments import folder_path
 from relive.errors import ArgumentError
 from relive.steps.persistence import mapped, snapshots
 from relive.steps.persistence.copies import in_memory, on_device
-from relive.steps.persistence.manifest import SNAPSHOT, folder_path
+from relive.steps.persistence.manifest import SNAPSHOT
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Prioritized, Sampler, Uniform
 from relive.steps.state.handle import Handle

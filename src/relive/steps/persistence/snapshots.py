@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from relive._arguments import whole
+from relive._arguments import folder_path, whole
 from relive._disk import sync_folder
 from relive.errors import FormatError, StorageError
 from relive.steps.persistence import copies, manifest
@@ -37,7 +37,7 @@ _THREADS = 4
 
 @unwinding
 def save(handle: Handle, given: Any) -> None:
-    folder = manifest.folder_path(given)
+    folder = folder_path(given)
     with manifest.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # A signal handler may hold the lock that another save of this buffer is waiting for.
