@@ -22,7 +22,7 @@ from relive.errors import (
 
 if TYPE_CHECKING:
     from relive.episodes import Best, Episode, EpisodeStore, F, Group, Newest, Reservoir, collate
-    from relive.formats import read, write
+    from relive.formats import Report, read, read_with_report, write
     from relive.steps import (
         Batch,
         Field,
@@ -62,6 +62,7 @@ __all__ = [
     "ReadOnlyError",
     "ReliveError",
     "ReplayBuffer",
+    "Report",
     "Reservoir",
     "RolloutBuffer",
     "StorageError",
@@ -70,6 +71,7 @@ __all__ = [
     "hindsight",
     "load",
     "read",
+    "read_with_report",
     "write",
 ]
 
@@ -77,7 +79,7 @@ __all__ = [
 _LAZY = {
     "steps": "Batch Field Prioritized RateLimit ReplayBuffer RolloutBuffer Uniform hindsight load",
     "episodes": "Best Episode EpisodeStore F Group Newest Reservoir collate",
-    "formats": "read write",
+    "formats": "Report read read_with_report write",
 }
 
 

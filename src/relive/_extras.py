@@ -15,3 +15,10 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs the package '{error.name}'. Install relive with its '{extra}' extra: "
             f'pip install ".[{extra}]" in a clone of relive.'
         ) from error
+    except ImportError as error:
+        if not module.startswith("pyarrow"):
+            raise
+        raise MissingExtra(
+            f"PyArrow cannot be imported ({error}). Beside NumPy 1, install an earlier one: "
+            'pip install "pyarrow<26".'
+        ) from error

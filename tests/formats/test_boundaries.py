@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import relive
 from relive.formats import read_with_report
-from relive.formats.tables import threads
 from tests.formats.support import lengths, read_steps, saved
 
 
@@ -238,9 +237,7 @@ def test_a_reward_that_is_nan_is_reported(tmp_path):
     assert f"'reward' is NaN in 1 steps, first at {path}, line 3" in read_steps(path)[1]
 
 
-def test_threads_that_share_a_large_table_keep_every_row_in_its_place(monkeypatch):
-    monkeypatch.setattr(threads, "THREADS", 3)
-    monkeypatch.setattr(threads, "LEAST_BYTES", 0)
+def test_a_large_shuffled_table_keeps_every_row_in_its_place():
     index = np.random.default_rng(0).permutation(50_000)
     table = {"episode": index // 100, "step": index % 100, "obs_0": index, "obs_1": -index}
     buffer = relive.read(table)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import relive
-from relive.formats.steps.csv import dialect, reading
+from relive.formats.steps.csv import reading
+from relive.formats.tables import dialect
 from tests.formats.support import CLEAN, HEADER, ROWS, read_steps, saved
 
 TEXT = "\n".join([HEADER, *ROWS]) + "\n"

@@ -10,8 +10,9 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import relive
+from relive import _trees as trees
 from relive.formats import read_with_report
-from relive.formats.tables import trees
+from relive.formats.tables.columns import take
 from tests.formats.support import lengths, listed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -68,8 +69,8 @@ def test_a_data_set_is_read_as_minari_reads_it(space, jpeg, data_format, tmp_pat
     for ours, theirs in zip(buffer.episodes, dataset.iterate_episodes(), strict=True):
         assert listed(ours) == listed(
             {
-                "obs": trees.take(theirs.observations, slice(-1)),
-                "next_obs": trees.take(theirs.observations, slice(1, None)),
+                "obs": take(theirs.observations, slice(-1)),
+                "next_obs": take(theirs.observations, slice(1, None)),
                 "action": theirs.actions,
                 "reward": theirs.rewards,
                 "terminated": theirs.terminations,
@@ -109,7 +110,7 @@ def test_minari_loads_what_relive_writes(space, tmp_path):
     obs = samples(space, 6)
     buffer = relive.ReplayBuffer(10)
     for rows in (np.arange(2), np.arange(2, 4), np.arange(4, 5)):
-        fields = {"obs": trees.take(obs, rows), "next_obs": trees.take(obs, rows + 1)}
+        fields = {"obs": take(obs, rows), "next_obs": take(obs, rows + 1)}
         buffer.extend(**fields, action=rows % 3, reward=rows, done=rows == 1, cost=rows / 2)
         if rows[0] == 2:
             buffer.end_episode()
@@ -119,8 +120,8 @@ def test_minari_loads_what_relive_writes(space, tmp_path):
     dataset = minari.load_dataset("ours-v0")
     first, cut, unfinished = dataset.iterate_episodes()
     assert (dataset.total_steps, dataset.action_space) == (5, spaces.Discrete(3))
-    assert dataset.observation_space.contains(trees.mapped(lambda x: x[0], cut.observations))
-    assert listed(cut.observations) == listed(trees.take(obs, np.arange(2, 5)))
+    assert dataset.observation_space.contains(trees.tree_map(lambda x: x[0], cut.observations))
+    assert listed(cut.observations) == listed(take(obs, np.arange(2, 5)))
     assert (listed(first.terminations), listed(first.truncations)) == ([0, 1], [0, 0])
     assert (listed(cut.truncations), listed(unfinished.truncations)) == ([0, 1], [1])
     assert listed(cut.infos) == {"cost": [0, 1, 1.5]}

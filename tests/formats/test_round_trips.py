@@ -14,7 +14,7 @@ from relive import Field, ReplayBuffer
 from relive._migration import Format
 from relive.formats import atomic_path, write_with_report
 from relive.formats.steps.csv.writing import _ROUNDED_TWICE
-from relive.formats.tables import export, layout
+from relive.formats.tables import export, manifest
 from tests.formats.support import lengths, read_steps, saved
 from tests.steps.support import contents
 
@@ -153,7 +153,7 @@ def test_priorities_that_a_file_cannot_keep_are_reported(tmp_path):
 @pytest.mark.parametrize("columns", [None, {"action": "reward"}])
 def test_a_newer_layout_is_refused(name, columns, buffer, tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(layout, "FORMAT", Format([*layout.FORMAT.migrations, print]))
+        later.setattr(manifest, "FORMAT", Format([*manifest.FORMAT.migrations, print]))
         relive.write(buffer, tmp_path / name)
     with pytest.raises(relive.FormatError, match=rf"{name} is in format version .* Upgrade relive"):
         relive.read(tmp_path / name, columns=columns)
@@ -161,8 +161,8 @@ def test_a_newer_layout_is_refused(name, columns, buffer, tmp_path, monkeypatch)
 
 def test_an_older_layout_is_migrated(buffer, tmp_path, monkeypatch):
     relive.write(buffer, tmp_path / "a.csv")
-    noting = Format([*layout.FORMAT.migrations, lambda body: body["metadata"].update(seen=1)])
-    monkeypatch.setattr(layout, "FORMAT", noting)
+    noting = Format([*manifest.FORMAT.migrations, lambda body: body["metadata"].update(seen=1)])
+    monkeypatch.setattr(manifest, "FORMAT", noting)
     assert relive.read(tmp_path / "a.csv").metadata["seen"] == 1
 
 

@@ -18,6 +18,7 @@ from relive.formats import (
     is_url,
     kind_of,
     plain_suffix,
+    read_deferring_signals,
     read_with_report,
     scratch_folder,
     stored_kind,
@@ -96,7 +97,7 @@ def _append_steps(options: Namespace, dest: Path, is_mapped: bool) -> tuple[Repo
     arguments = places.reading_arguments(options)
     with reserved(dest):
         buffer = relive.ReplayBuffer.open(dest) if is_mapped else relive.load(dest)
-        _, report = read_with_report(options.sources, into=buffer, **arguments)
+        _, report = read_deferring_signals(options.sources, into=buffer, **arguments)
         if report.signals and not is_mapped:
             raise KeyboardInterrupt  # Nothing has reached the disk yet.
         if not is_mapped:

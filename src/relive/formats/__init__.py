@@ -1,19 +1,20 @@
 """Files of steps and of agent episodes.
 
-`read` and `write` are public, as `relive.read` and `relive.write`. The other names here are all
-that the command line and the viewer use.
+`read`, `read_with_report`, `Report` and `write` are public, as `relive.read` and so on. The other
+names here are all that the command line and the viewer use.
 """
 
+from relive._trees import by_name
 from relive.formats.agents.messages import steps_at
 from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import text_of
 from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
 from relive.formats.files.signals import holding_signals
-from relive.formats.files.sources import as_path, is_minari, plain_suffix
-from relive.formats.reading import kind_of, read, read_with_report
+from relive.formats.files.sources import as_path, plain_suffix
+from relive.formats.reading import kind_of, read, read_deferring_signals, read_with_report
 from relive.formats.report import Report
+from relive.formats.steps.minari import is_minari
 from relive.formats.stored import is_store, is_url, stored_kind
-from relive.formats.tables.trees import by_name
 from relive.formats.writing import write, write_with_report
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "kind_of",
     "plain_suffix",
     "read",
+    "read_deferring_signals",
     "read_with_report",
     "scratch_folder",
     "steps_at",

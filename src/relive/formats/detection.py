@@ -1,16 +1,16 @@
 """What a path holds: which files, in which formats, and whether of steps or of agent episodes."""
 
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
 from relive.formats.agents import reading as agents
-from relive.formats.agents.parquet import is_parquet
-from relive.formats.files.records import looks_like_json
 from relive.formats.files.sources import Source, find_sources
+from relive.formats.probe import Probe
+from relive.formats.registry import STEP_FORMATS, STEPS
 from relive.formats.report import Report
-from relive.formats.steps import reading as steps
 from relive.formats.stored import stored_kind
-from relive.formats.tables.names import Names
+from relive.formats.tables.mapping import ColumnMapping
 
 Kind = Literal["steps", "episodes"]
 
@@ -25,20 +25,23 @@ _HINTS = {
 
 
 class Found(NamedTuple):
+    """Each file with the name of its format."""
+
     kind: Kind
-    files: list[tuple[Source, str]]
+    files: list[tuple[Probe, str]]
 
 
-def find(path: object, format: str | None, names: Names, report: Report) -> Found:
+def find(path: object, format: str | None, mapping: ColumnMapping, report: Report) -> Found:
     """The files to read and their formats. Others in a folder are passed over, and reported."""
-    known = dict.fromkeys([*steps.FORMATS, *steps.ALIASES, *_BY_CONTENT, *agents.FORMATS])
+    known = dict.fromkeys([*STEP_FORMATS, *_BY_CONTENT, *agents.FORMATS])
     if format is not None and (not isinstance(format, str) or format.lower() not in known):
         raise ArgumentError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
-    sources = find_sources(path)
-    found: dict[Kind, list[tuple[Source, str]]] = {"episodes": [], "steps": []}
+    sources = find_sources(path, _is_data_set)
+    found: dict[Kind, list[tuple[Probe, str]]] = {"episodes": [], "steps": []}
     for source in sources:
-        if identity := _identify(source, format and format.lower(), names):
-            found[identity[0]].append((source, identity[1]))
+        probe = Probe(source, mapping)
+        if identity := _identify(probe, format and format.lower(), bool(mapping.given)):
+            found[identity[0]].append((probe, identity[1]))
         elif source.named:
             raise FormatError(_unknown(source))
     kind: Kind = "episodes" if found["episodes"] else "steps"
@@ -52,11 +55,12 @@ def find(path: object, format: str | None, names: Names, report: Report) -> Foun
             f"No file under {path} holds steps or agent episodes in a form that relive knows. "
             "Name one file to hear why, or give columns=."
         )
-    if kind == "episodes" and (mixed := [source for source, _ in found["steps"] if source.named]):
+    if kind == "episodes" and (mixed := [p.source for p, _ in found["steps"] if p.source.named]):
         raise ArgumentError(
-            f"{mixed[0]} holds steps, but {found[kind][0][0]} holds episodes. Read them apart."
+            f"{mixed[0]} holds steps, but {found[kind][0][0].source} holds episodes. "
+            "Read them apart."
         )
-    used = {source.path for source, _ in found[kind]}
+    used = {probe.source.path for probe, _ in found[kind]}
     if others := [source.path.name for source in sources if source.path not in used]:
         shown = ", ".join(list(dict.fromkeys(others))[:3])
         report.leave_out(f"files that hold no {kind}, such as {shown}", len(others))
@@ -65,36 +69,34 @@ def find(path: object, format: str | None, names: Names, report: Report) -> Foun
     return Found(kind, found[kind])
 
 
-def _identify(source: Source, format: str | None, names: Names) -> tuple[Kind, str] | None:
-    is_file = source.path.is_file()
-    if format is not None and format not in _BY_CONTENT and format not in agents.FORMATS:
-        format = steps.ALIASES.get(format, format)
-        if (source.named and is_file) or steps.detect(source, names) == format:
-            return "steps", format
-        return None
+def _is_data_set(folder: Path) -> bool:
+    return any(entry.is_folder(folder) for entry in STEPS if entry.is_folder)
+
+
+def _identify(probe: Probe, format: str | None, has_columns: bool) -> tuple[Kind, str] | None:
+    source, is_file = probe.source, probe.carrier != "folder"
+    may_be_agents = probe.carrier in ("json", "parquet")
     if format is not None and format not in _BY_CONTENT:
-        claimed = is_file and (source.named or (_may_be_agents(source) and agents.detect(source)))
-        return ("episodes", format) if claimed else None
+        told = source.named and is_file
+        if entry := STEP_FORMATS.get(format):
+            return ("steps", entry.name) if told or entry.claims(probe) else None
+        return ("episodes", format) if told or (may_be_agents and agents.detect(source)) else None
     if is_file and source.head.startswith(tuple(_HINTS)):
         return None
-    wants_steps = format == "table" or bool(names.wishes)
-    if is_file and not wants_steps and _may_be_agents(source) and (name := agents.detect(source)):
+    wants_steps = format == "table" or has_columns
+    if may_be_agents and not wants_steps and (name := agents.detect(source)):
         return "episodes", name
-    name = steps.detect(source, names)
+    name = next((entry.name for entry in STEPS if entry.claims(probe)), None)
     if name == "rllib" and format == "jsonl":  # A step's vector of rewards looks like a batch.
         name = format
     return None if name is None else ("steps", name)
 
 
-def _may_be_agents(source: Source) -> bool:
-    return is_parquet(source) or looks_like_json(source)
-
-
 def _unknown(source: Source) -> str:
     if source.path.is_dir():
-        return f"{source} is a Minari data set. Leave format= out."
+        return f"{source} is a data set with a format of its own. Leave format= out."
     if not source.head.decode(source.encoding, "ignore").strip():
         return f"{source} is empty."
     hints = (hint for magic, hint in _HINTS.items() if source.head.startswith(magic))
-    known = f"It reads {', '.join(steps.FORMATS)}, and JSON of agent episodes."
+    known = f"It reads {', '.join(entry.name for entry in STEPS)}, and JSON of agent episodes."
     return f"{source} is in no format that relive knows. {next(hints, known)}"

@@ -5,37 +5,44 @@ from __future__ import annotations
 import inspect
 import re
 import signal
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import relive
 from relive.errors import ArgumentError, CapacityError, ReliveError
 from relive.formats.agents.reading import read_episodes
 from relive.formats.conversations import loading as episode_loading
-from relive.formats.detection import Kind, find
+from relive.formats.detection import Found, Kind, find
 from relive.formats.files import progress
+from relive.formats.registry import STEP_FORMATS
 from relive.formats.report import Report
+from relive.formats.steps import frames
 from relive.formats.steps.frames import is_frame
-from relive.formats.steps.reading import Options, read_files, read_frame
 from relive.formats.stored import is_store, is_url, new_store, stored_kind
 from relive.formats.tables import loading
 from relive.formats.tables.export import Export
+from relive.formats.tables.gathering import steps_of_files
 from relive.formats.tables.loading import Transform
-from relive.formats.tables.names import Names, Wishes
+from relive.formats.tables.mapping import ColumnMapping, Columns
+from relive.formats.tables.options import Options
 
 Container: TypeAlias = "relive.ReplayBuffer | relive.EpisodeStore"
 
 
-class _Data(NamedTuple):
+@dataclass
+class _Data:
     """`items` are `Steps`, or episodes, and are read only as they are taken.
 
-    `growing` gains the ids of the episodes to which a later log may add steps.
+    `growing` gains the ids of the episodes to which a later log may add steps. `bound` gives a
+    bound on the number of steps without reading them, or 0.
     """
 
     kind: Kind
     items: Iterable[Any]
     growing: Set[Any] = frozenset()
+    bound: Callable[[], int] = lambda: 0
 
 
 def read(
@@ -43,63 +50,91 @@ def read(
     /,
     *,
     format: str | None = None,
-    columns: Wishes | None = None,
+    columns: Columns | None = None,
     time_limit: int | None = None,
     episodic: bool = True,
+    transitions: bool = True,
     transform: Transform | None = None,
     into: Container | None = None,
     read_only: bool = False,
     **container_options: Any,
 ) -> Any:
-    """A `ReplayBuffer` or an `EpisodeStore`, whichever `source` holds.
+    """Read steps into a `ReplayBuffer`, or agent episodes into an `EpisodeStore`.
 
-    `source` is a file, a folder, a glob, a list of them, a data frame, or a container's own folder,
-    file or URL. The format is found from the content. What is left out comes as a `DataWarning`.
+    Whatever is left out, filled in or in doubt comes as one `DataWarning`.
 
-    `columns` maps relive's names to the file's, by name or glob. Where a table has no end flags,
-    an episode's end is a termination unless it has `time_limit` steps or `episodic` is false.
-    `transform` maps one episode's fields to new ones, or to None to drop it.
+    Args:
+        source: A file, a folder, a glob, a list of them, a data frame or a dict of columns. A
+            snapshot, a mapped folder or a database is opened as it is.
+        format: Such as "csv". By default the content decides.
+        columns: From relive's names to the file's. Each is a name, which may be dotted to reach
+            into a nested column; a glob; a list of them; or None, to leave that column out. A
+            column of text is read only if it is named alone.
+        time_limit: An episode of this many steps is truncated, unless the file itself tells
+            truncations from terminations.
+        episodic: Whether, in a table without end flags, the end of an episode is a termination.
+        transitions: Whether to take `next_obs` from the next row, where the file has none. That
+            uses up each episode's last row. If false, every row with an action is a step.
+        transform: Maps one episode's fields to new ones, or to None to drop it.
+        into: A container to add the data to. Faulty data adds nothing.
+        read_only: Open a database or a mapped folder without migrating or changing it.
+        **container_options: For the new container, such as `capacity=`, or `path=` for a mapped
+            buffer. With no other source, `path=` is the source.
 
-    `into` is a container to add the data to, and to return; faulty data adds nothing. Otherwise
-    the other keywords go to a new one, as `path=` for a mapped buffer does. With no other source,
-    `path=` is it. `read_only` opens a database or a mapped folder without migrating or changing
-    it, as a source that is copied always is.
+    Returns:
+        The buffer or the store, whichever `source` holds, or `into`.
+
+    Raises:
+        FormatError: The data is damaged or ambiguous. The message names the file and the line.
     """
-    if source is None:
-        source = container_options.pop("path", None)
     container, report = read_with_report(
         source,
         format=format,
         columns=columns,
         time_limit=time_limit,
         episodic=episodic,
+        transitions=transitions,
         transform=transform,
         into=into,
         read_only=read_only,
         **container_options,
     )
-    for number in report.signals:
-        signal.raise_signal(number)
     report.warn()
     return container
 
 
-def read_with_report(
+def read_with_report(source: Any = None, /, **arguments: Any) -> tuple[Any, Report]:
+    """Do as `read` does, with the same arguments, and say how the source was understood.
+
+    Returns:
+        The container, and a `Report` in place of the warning. Print it to see the layout, which
+        column became what, how episodes were ended, and what was left out.
+    """
+    if source is None:
+        source = arguments.pop("path", None)
+    container, report = read_deferring_signals(source, **arguments)
+    for number in report.signals:
+        signal.raise_signal(number)
+    return container, report
+
+
+def read_deferring_signals(
     source: Any,
     /,
     *,
     format: str | None = None,
-    columns: Wishes | None = None,
+    columns: Columns | None = None,
     time_limit: int | None = None,
     episodic: bool = True,
+    transitions: bool = True,
     transform: Transform | None = None,
     into: Container | None = None,
     read_only: bool = False,
     **container_options: Any,
 ) -> tuple[Container, Report]:
-    """As `read`, with a `Report` in place of the warning. After an error nothing is left behind."""
+    """As `read_with_report`, but the caller deals with `Report.signals`."""
     source, report = _alone(source), Report()
-    options = Options(Names(columns), time_limit, episodic)
+    options = Options(ColumnMapping(columns), time_limit, episodic, transitions)
     if into is None and transform is None and not options.given:
         opened = _opened(source, container_options, read_only, report)
         if opened is not None:
@@ -110,7 +145,7 @@ def read_with_report(
             return _filled(into, data, report), report
         _check_options(data.kind, container_options)
         if data.kind == "steps":
-            return loading.new_buffer(data.items, container_options, report), report
+            return loading.new_buffer(data.items, container_options, report, data.bound), report
         with new_store(container_options) as store:
             return _filled(store, data, report), report
 
@@ -123,12 +158,12 @@ def _filled(container: Any, data: _Data, report: Report) -> Any:
     return container
 
 
-def kind_of(path: Any, format: str | None = None, columns: Wishes | None = None) -> Kind:
+def kind_of(path: Any, format: str | None = None, columns: Columns | None = None) -> Kind:
     """Whether `path` holds steps or agent episodes, going by the start of its files."""
     path = _alone(path)
     if stored := stored_kind(path):
         return "episodes" if stored == "database" else "steps"
-    return "steps" if is_frame(path) else find(path, format, Names(columns), Report()).kind
+    return "steps" if is_frame(path) else find(path, format, ColumnMapping(columns), Report()).kind
 
 
 def _alone(path: Any) -> Any:
@@ -174,7 +209,7 @@ def _data(
             data = _untransformed(path, format, options, report, stack)
             if transform is not None:
                 apply = loading.transformed if data.kind == "steps" else episode_loading.transformed
-                data = data._replace(items=apply(data.items, transform, report))
+                data = _Data(data.kind, apply(data.items, transform, report), data.growing)
             yield data
     except MemoryError as error:
         if isinstance(error, ReliveError):
@@ -187,25 +222,41 @@ def _untransformed(
 ) -> _Data:
     if is_frame(path):
         report.format = "table"
-        return _Data("steps", read_frame(path, options, report))
+        return _Data(
+            "steps", steps_of_files([[frames.read(path, options.mapping, report)]], options, report)
+        )
     stored = stored_kind(path)
-    found = None if stored else find(path, format, options.names, report)
+    found = None if stored else find(path, format, options.mapping, report)
     if options.given and (found is None or found.kind == "episodes"):
         raise ArgumentError(
             "columns, time_limit and episodic describe a table of steps, and this source is "
             f"{'a ' + stored if stored else 'of agent episodes'}. Leave them out."
         )
+    if not options.transitions and (stored == "database" or (found and found.kind == "episodes")):
+        raise ArgumentError("transitions is for steps, and these are agent episodes. Leave it out.")
     if found is None:
         container: Any = _opened(path, {}, True, report)
         report.count = 0
         if stored == "database":
             return _Data("episodes", stack.enter_context(container).iterate())
         return _Data("steps", [Export(container, report).steps(str(path), report)])
-    stack.enter_context(progress.reading([source for source, _ in found.files]))
+    stack.enter_context(progress.reading([probe.source for probe, _ in found.files]))
     if found.kind == "steps":
-        return _Data("steps", read_files(found.files, options, report))
+        return _steps(found, options, report)
     growing: set[Any] = set()
-    return _Data("episodes", read_episodes(found.files, growing, report), growing)
+    sources = [(probe.source, name) for probe, name in found.files]
+    return _Data("episodes", read_episodes(sources, growing, report), growing)
+
+
+def _steps(found: Found, options: Options, report: Report) -> _Data:
+    files = [(probe, STEP_FORMATS[name]) for probe, name in found.files]
+
+    def bound() -> int:
+        counts = [entry.count(probe) for probe, entry in files if entry.count]
+        return sum(counts) if len(counts) == len(files) else 0
+
+    pieces = (entry.read(probe, options, report) for probe, entry in files)
+    return _Data("steps", steps_of_files(pieces, options, report), bound=bound)
 
 
 def _check_destination(kind: Kind, into: Any, options: Mapping[str, Any]) -> None:

@@ -32,6 +32,14 @@ def members(group: Any) -> dict[str, Any]:
     }
 
 
+def is_group(parent: Any, name: str) -> bool:
+    """Whether `parent` itself holds a group of this name."""
+    import h5py
+
+    is_own = isinstance(parent.get(name, getlink=True), h5py.HardLink)
+    return is_own and isinstance(parent[name], h5py.Group)
+
+
 def hdf5_tree(item: Any, depth: int = 0) -> Any:
     """A data set as an array, or a group as a dict."""
     if not hasattr(item, "keys"):

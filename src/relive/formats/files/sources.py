@@ -48,7 +48,7 @@ _DAMAGE = (
 
 @dataclass
 class Source:
-    """One file, or one Minari folder. It can be opened any number of times.
+    """One file, or a folder that is one data set. It can be opened any number of times.
 
     `named` is False for a file that was merely found in a folder. `on_read` hears how far into
     the file on disk each read has come.
@@ -225,15 +225,6 @@ def as_path(path: object) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
-def is_minari(folder: Path) -> bool:
-    """Whether `folder` is a Minari data set, or the `data` folder of one."""
-    return any(
-        (data / "metadata.json").is_file()
-        and any((data / name).exists() for name in ("main_data.hdf5", "0"))
-        for data in (folder / "data", folder)
-    )
-
-
 def is_open_database(path: Path) -> bool:
     """Whether this is a file of a SQLite database that is in use, going by the log beside it.
 
@@ -243,12 +234,12 @@ def is_open_database(path: Path) -> bool:
     return os.path.lexists(f"{database}-wal")
 
 
-def find_sources(path: object) -> list[Source]:
+def find_sources(path: object, is_data_set: Callable[[Path], bool]) -> list[Source]:
     """The files that a path, a folder, a glob or a list of them names, each once and in order."""
     found: dict[str, Source] = {}
     for given in map(as_path, path if isinstance(path, list | tuple) and path else [path]):
         for match in _matches(given):
-            for source in _under(match, named=match == given):
+            for source in _under(match, match == given, is_data_set):
                 found.setdefault(os.path.realpath(source.path), source)
     if not found:
         raise FormatError(f"{path} holds no files.")
@@ -263,11 +254,11 @@ def _matches(given: Path) -> list[Path]:
     raise StorageError(f"No file or folder is called {given}. Check the path.")
 
 
-def _under(path: Path, named: bool) -> Iterator[Source]:
+def _under(path: Path, named: bool, is_data_set: Callable[[Path], bool]) -> Iterator[Source]:
     if is_open_database(path):
         if named:
             raise FormatError(f"{path} is a database. Name it alone.")
-    elif path.is_file() or is_minari(path):
+    elif path.is_file() or is_data_set(path):
         yield Source(path, named)
     elif path.is_dir():
         try:
@@ -277,6 +268,6 @@ def _under(path: Path, named: bool) -> Iterator[Source]:
         for child in children:
             is_loop = child.is_symlink() and path.resolve().is_relative_to(os.path.realpath(child))
             if not child.name.startswith(".") and not is_loop:
-                yield from _under(child, named=False)
+                yield from _under(child, False, is_data_set)
     elif named:
         raise StorageError(f"{path} is not a regular file. Save its content to one, and read that.")

@@ -1,16 +1,17 @@
 """Flat HDF5, such as D4RL's: an array for each column."""
 
+from relive.formats.entries import StepFormat
 from relive.formats.files.hdf5 import hdf5_tree, members, open_hdf5
 from relive.formats.files.progress import Bar
-from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Table
-from relive.formats.tables.names import Names
+from relive.formats.tables.options import Options
 
 
-def read(source: Source, names: Names, report: Report) -> Table:
-    arrays = {}
+def read(probe: Probe, options: Options, report: Report) -> list[Table]:
+    source, arrays = probe.source, {}
     with source.on_disk() as path, open_hdf5(path, source) as file:
         held = members(file)
         report.leave_out("links to other arrays or files", len(file) - len(held))
@@ -20,4 +21,7 @@ def read(source: Source, names: Names, report: Report) -> Table:
             for name, item in held.items():
                 arrays[name] = hdf5_tree(item)
                 bar.advance()
-    return table_of(arrays, str(source), names, report)
+    return [table_of(arrays, str(source), options.mapping, report)]
+
+
+FORMAT = StepFormat("d4rl", lambda probe: probe.carrier == "hdf5", read)

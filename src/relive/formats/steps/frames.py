@@ -6,13 +6,11 @@ from typing import Any
 
 from relive._extras import require
 from relive.formats.report import Report
-from relive.formats.steps.arrow import batch_table
 from relive.formats.tables.arrays import table_of
-from relive.formats.tables.cells import (
-    from_array,
-)
+from relive.formats.tables.arrow import batch_table
+from relive.formats.tables.cells import from_array
 from relive.formats.tables.columns import Table, distinct_names
-from relive.formats.tables.names import Names
+from relive.formats.tables.mapping import ColumnMapping
 
 
 def is_frame(given: object) -> bool:
@@ -24,13 +22,13 @@ def _is_pandas(given: object) -> bool:
     return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
-def read(frame: Any, names: Names, report: Report) -> Table:
+def read(frame: Any, mapping: ColumnMapping, report: Report) -> Table:
     """The table of a data frame. A named index of pandas counts as a column."""
     if isinstance(frame, Mapping):
-        return table_of(frame, "The dict", names, report)
+        return table_of(frame, "The dict", mapping, report)
     name = "The data frame"
     if not _is_pandas(frame):
-        return batch_table(require("pyarrow", "parquet").table(frame), name, names, 0)
+        return batch_table(require("pyarrow", "parquet").table(frame), name, mapping, 0)
     levels = [level for level in frame.index.names if level is not None and level not in frame]
     frame = frame.reset_index(levels) if levels else frame
     header = [
@@ -41,5 +39,5 @@ def read(frame: Any, names: Names, report: Report) -> Table:
         series = frame.iloc[:, index]
         missing = series.isna().to_numpy()
         present = (series[~missing] if missing.any() else series).to_numpy()
-        columns[column] = from_array(present, names.use(column)).spread(missing)
+        columns[column] = from_array(present, mapping.use(column)).spread(missing)
     return Table.of_rows(columns, name, len(frame))

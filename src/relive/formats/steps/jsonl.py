@@ -7,20 +7,31 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FormatError
+from relive.formats.entries import StepFormat
 from relive.formats.files.records import Record, json_records
 from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
+from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import MAX_KEYS, Table
-from relive.formats.tables.names import ESSENTIAL, Names
+from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping
+from relive.formats.tables.options import Options
 
 _ROWS_AT_ONCE = 4096
 
 
-def read(source: Source, names: Names) -> Iterator[Table]:
+def claims(probe: Probe) -> bool:
+    return probe.carrier == "json" and (
+        probe.source.named or probe.describes_steps([*probe.record])
+    )
+
+
+def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
+    source, mapping = probe.source, options.mapping
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
     for record in json_records(source):
-        for row in _rows_of(record, names) if not lines else [record.value]:
+        for row in _rows_of(record, mapping) if not lines else [record.value]:
             if not isinstance(row, dict):
                 raise FormatError(
                     f"{record.where} is not a JSON object. Write each step as one, such as "
@@ -29,9 +40,9 @@ def read(source: Source, names: Names) -> Iterator[Table]:
             rows.append(row)
             lines.append(record.line)
         if len(rows) >= _ROWS_AT_ONCE or (len(rows) % 16 == 0 and _is_heavy(rows)):
-            yield _table(source, names, rows, lines)
+            yield _table(source, mapping, rows, lines)
             rows, lines = [], []
-    yield _table(source, names, rows, lines)
+    yield _table(source, mapping, rows, lines)
 
 
 def _is_heavy(rows: list[dict[str, Any]]) -> bool:
@@ -47,7 +58,7 @@ def _weight(value: Any) -> int:
     return 1 + len(value) // 32 if isinstance(value, str) else 1
 
 
-def _rows_of(record: Record, names: Names) -> list[Any]:
+def _rows_of(record: Record, mapping: ColumnMapping) -> list[Any]:
     """The record itself, unless it is a whole table: a wrapped list, or a `to_json` of pandas."""
     value = record.value
     if not isinstance(value, dict) or not value or record.item is not None:
@@ -55,7 +66,7 @@ def _rows_of(record: Record, names: Names) -> list[Any]:
     if all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in value.values()):
         index = dict.fromkeys(chain.from_iterable(value.values()))
         return [{name: column.get(row) for name, column in value.items()} for row in index]
-    if any(names.role(name) in ESSENTIAL for name in value):
+    if any(mapping.role(name) in ESSENTIAL for name in value):
         return [value]
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         header = list(map(str, value["columns"]))
@@ -69,11 +80,16 @@ def _rows_of(record: Record, names: Names) -> list[Any]:
     return lists[0] if len(lists) == 1 and len(value) < 16 and record.line == 1 else [value]
 
 
-def _table(source: Source, names: Names, rows: list[dict[str, Any]], lines: list[int]) -> Table:
+def _table(
+    source: Source, mapping: ColumnMapping, rows: list[dict[str, Any]], lines: list[int]
+) -> Table:
     header = dict.fromkeys(chain.from_iterable(rows))
     if len(header) > MAX_KEYS and len(header) > 2 * len(rows[0]):
         raise FormatError(f"{source}, line {lines[0]} on: the records have no keys in common.")
     columns = {
-        name: from_values([row.get(name) for row in rows], names.use(name)) for name in header
+        name: from_values([row.get(name) for row in rows], mapping.use(name)) for name in header
     }
     return Table(columns, [str(source)], np.array(lines, np.int64))
+
+
+FORMAT = StepFormat("jsonl", claims, read)

@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 
 from relive._extras import require
+from relive._trees import KeyPath, dotted, leaves, nest, tree_map
 from relive.errors import ArgumentError, FormatError
+from relive.formats.entries import StepFormat
 from relive.formats.files.drafts import atomic_path, clear_leftovers
 from relive.formats.files.hdf5 import hdf5_tree, members, open_hdf5
 from relive.formats.files.progress import Bar
-from relive.formats.files.sources import Source, blamed, is_minari, natural_order
+from relive.formats.files.sources import Source, blamed, natural_order
+from relive.formats.probe import Probe
 from relive.formats.report import Report
-from relive.formats.steps import arrow
-from relive.formats.tables import trees
-from relive.formats.tables.columns import Array
+from relive.formats.steps import parquet
+from relive.formats.tables import arrow
+from relive.formats.tables.columns import Array, take
 from relive.formats.tables.export import Export
 from relive.formats.tables.loading import Steps, episode_rows, flagged, mention_lost_starts
+from relive.formats.tables.options import Options
 
 MAIN_FILE = "main_data.hdf5"
 WRITTEN_VERSION = "0.5.4"
@@ -29,8 +33,27 @@ _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 _FIELDS = {"rewards": "reward", "terminations": "terminated", "truncations": "truncated"}
 
 
-def read(source: Source, report: Report) -> Iterator[Steps]:
+def is_minari(folder: Path) -> bool:
+    """Whether `folder` is a Minari data set, or the `data` folder of one."""
+    return any(
+        (data / "metadata.json").is_file()
+        and any((data / name).exists() for name in (MAIN_FILE, "0"))
+        for data in (folder / "data", folder)
+    )
+
+
+def claims(probe: Probe) -> bool:
+    return "episode_0" in probe.paths or is_minari(probe.source.path)
+
+
+def read(probe: Probe, options: Options, report: Report) -> Iterator[Steps]:
     """An episode at a time, from a data set's folder or from its HDF5 file."""
+    source = probe.source
+    if options.given:
+        raise ArgumentError(
+            f"{source} is a Minari data set, which says what its fields are and how its "
+            "episodes end. Drop columns, time_limit and episodic, or use transform."
+        )
     data = source.path.parent if source.path.is_file() else source.path
     data = data / "data" if (data / "data" / "metadata.json").is_file() else data
     main = source if source.path.is_file() else Source(data / MAIN_FILE)
@@ -72,14 +95,14 @@ def _from_arrow(data: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             batches: list[Any] = []
             for path in sorted(folder.glob("part-*"), key=natural_order):
                 with pa.OSFile(str(path)) as file:
-                    batches += arrow.batches_of(file)[1]
+                    batches += parquet.batches_of(file)[1]
             table = pa.Table.from_batches(batches)
             episode = {
                 field.name: _arrow_tree(column.combine_chunks(), field)
                 for field, column in zip(table.schema, table.columns, strict=True)
             }
             for name in ("actions", *_FIELDS):
-                episode[name] = trees.take(episode[name], slice(-1))
+                episode[name] = take(episode[name], slice(-1))
         yield str(folder), episode
 
 
@@ -107,7 +130,7 @@ class _Decoder:
 
     def __init__(self, spaces: list[Any], report: Report) -> None:
         self._spaces, self._report = spaces, report
-        self._infos: dict[trees.KeyPath, Array] | None = None
+        self._infos: dict[KeyPath, Array] | None = None
 
     def fields(self, episode: dict[str, Any]) -> dict[str, Any]:
         flags = {new: np.reshape(episode[old], -1) for old, new in _FIELDS.items()}
@@ -115,13 +138,13 @@ class _Decoder:
         obs = self._value(episode["observations"], self._spaces[0], "obs")
         action = self._value(episode["actions"], self._spaces[1], "action")
         for tree, rows in ((obs, steps + 1), (action, steps), (flags, steps)):
-            if tree is not None and any(len(array) != rows for _, array in trees.leaves(tree)):
+            if tree is not None and any(len(array) != rows for _, array in leaves(tree)):
                 raise ValueError(f"its arrays do not all fit its {steps:,} rewards")
         fields = {
-            "obs": None if obs is None else trees.take(obs, slice(-1)),
+            "obs": None if obs is None else take(obs, slice(-1)),
             "action": action,
             "reward": flags["reward"],
-            "next_obs": None if obs is None else trees.take(obs, slice(1, None)),
+            "next_obs": None if obs is None else take(obs, slice(1, None)),
             "terminated": flags["terminated"].astype(bool),
             "truncated": flags["truncated"].astype(bool),
             "infos": self._step_infos(episode.get("infos", {}), steps) or None,
@@ -164,18 +187,18 @@ class _Decoder:
         """The infos that came with each step. Those of the reset, if any, are the first row."""
         found = {
             path: array[len(array) - steps :]
-            for path, array in trees.leaves(stored)
+            for path, array in leaves(stored)
             if array.dtype.kind in "biuf" and array.shape[:1] in ((steps,), (steps + 1,))
         }
         if self._infos is None:
             self._infos = {path: array[:0] for path, array in found.items()}
-        for path, _ in trees.leaves(stored):
+        for path, _ in leaves(stored):
             if path not in self._infos:
                 self._report.note(
-                    f"Left out 'infos.{trees.dotted(path)}': it is not a number for each step "
+                    f"Left out 'infos.{dotted(path)}': it is not a number for each step "
                     "from the first episode on."
                 )
-        return trees.nest(
+        return nest(
             (path, found[path] if path in found else np.zeros((steps, *like.shape[1:]), like.dtype))
             for path, like in self._infos.items()
         )
@@ -199,7 +222,7 @@ def write(export: Export, path: Path, report: Report, dataset_id: str | None = N
     if not _ID.fullmatch(dataset_id):
         raise ArgumentError(f"dataset_id must be like 'group/name-v0', not {dataset_id!r}.")
     mention_lost_starts(export.episode, export.step, report)
-    episodes, ranges = episode_rows(export.episode), dict[trees.KeyPath, tuple[int, int]]()
+    episodes, ranges = episode_rows(export.episode), dict[KeyPath, tuple[int, int]]()
     with atomic_path(path) as draft, Bar("Writing", len(export.ids)) as bar:
         (draft / "data").mkdir(parents=True)
         with h5py.File(draft / "data" / MAIN_FILE, "w", track_order=True) as file:
@@ -207,7 +230,7 @@ def write(export: Export, path: Path, report: Report, dataset_id: str | None = N
                 episode = _episode(export.read(export.ids[rows]), export.cut[rows[-1]], report)
                 group = file.create_group(f"episode_{number}")
                 group.attrs.update(id=number, total_steps=len(rows))
-                for keys, array in trees.leaves(episode):
+                for keys, array in leaves(episode):
                     parts = (
                         f"_index_{k}" if isinstance(k, int) else k.replace("/", ".") for k in keys
                     )
@@ -260,9 +283,9 @@ def _episode(fields: dict[str, Any], is_cut: bool, report: Report) -> dict[str, 
     else:
         terminated = (fields.pop("done", unset).reshape(-1) != 0) & ~truncated
     truncated[-1] |= not terminated[-1]
-    pairs = zip(trees.leaves(fields.pop("obs")), trees.leaves(fields.pop("next_obs")), strict=True)
+    pairs = zip(leaves(fields.pop("obs")), leaves(fields.pop("next_obs")), strict=True)
     episode = {
-        "observations": trees.nest((p, np.concatenate([x, y[-1:]])) for (p, x), (_, y) in pairs),
+        "observations": nest((p, np.concatenate([x, y[-1:]])) for (p, x), (_, y) in pairs),
         "actions": fields.pop("action"),
         "rewards": fields.pop("reward").reshape(-1),
         "terminations": terminated,
@@ -270,11 +293,11 @@ def _episode(fields: dict[str, Any], is_cut: bool, report: Report) -> dict[str, 
     }
     if isinstance(fields.get("infos"), dict) and not fields["infos"].keys() & fields.keys():
         fields.update(fields.pop("infos"))
-    with_reset = trees.mapped(lambda x: np.concatenate([np.zeros_like(x[:1]), x]), fields)
+    with_reset = tree_map(lambda x: np.concatenate([np.zeros_like(x[:1]), x]), fields)
     return {**episode, "infos": with_reset}
 
 
-def _space(node: Any, path: trees.KeyPath, ranges: dict[trees.KeyPath, tuple[int, int]]) -> Any:
+def _space(node: Any, path: KeyPath, ranges: dict[KeyPath, tuple[int, int]]) -> Any:
     """The widest space of each dtype, or `Discrete` over the whole numbers that occur."""
     if isinstance(node, dict):
         subspaces = {k.replace("/", "."): _space(v, (*path, k), ranges) for k, v in node.items()}
@@ -290,3 +313,6 @@ def _space(node: Any, path: trees.KeyPath, ranges: dict[trees.KeyPath, tuple[int
         bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
     low, high = (np.full(shape, bound, dtype).tolist() for bound in bounds)
     return {"type": "Box", "dtype": dtype.name, "shape": shape, "low": low, "high": high}
+
+
+FORMAT = StepFormat("minari", claims, read, write, ("dataset_id",), is_folder=is_minari)

@@ -6,21 +6,28 @@ from typing import IO
 
 import numpy as np
 
+from relive._trees import leaves
 from relive.errors import ArgumentError, FormatError
+from relive.formats.entries import StepFormat
 from relive.formats.files.drafts import atomic_path
 from relive.formats.files.progress import Bar
 from relive.formats.files.sources import Source, blamed
+from relive.formats.probe import Probe
 from relive.formats.report import Report
-from relive.formats.tables import trees
 from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
-from relive.formats.tables.layout import LAYOUT_COLUMN, LAYOUT_START, Stored
-from relive.formats.tables.names import Names
+from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, Stored
+from relive.formats.tables.options import Options
 
 
-def read(source: Source, names: Names, report: Report) -> Table:
-    arrays = {}
+def claims(probe: Probe) -> bool:
+    """Other archives, such as torch's weights, may lie in a folder beside the data."""
+    return probe.carrier == "zip" and (probe.source.named or b".npy" in probe.source.head)
+
+
+def read(probe: Probe, options: Options, report: Report) -> list[Table]:
+    source, mapping, arrays = probe.source, options.mapping, {}
     with source.on_disk() as path, blamed(source), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
@@ -33,15 +40,15 @@ def read(source: Source, names: Names, report: Report) -> Table:
                 else:
                     report.note(f"Left out '{name}': it is a pickle, which could run code.")
                 bar.advance(member.file_size)
-    layout = arrays.get(LAYOUT_COLUMN)
-    if layout is not None and not layout.shape and str(layout).startswith(LAYOUT_START):
-        del arrays[LAYOUT_COLUMN]
-        table = table_of(arrays, str(source), names, report, nest=False)
-        table.layout = str(layout)
-        return table
+    manifest = arrays.get(MANIFEST_COLUMN)
+    if manifest is not None and not manifest.shape and str(manifest).startswith(MANIFEST_START):
+        del arrays[MANIFEST_COLUMN]
+        table = table_of(arrays, str(source), mapping, report, split=False)
+        table.manifest = str(manifest)
+        return [table]
     if {"obs", "acts", "indices", "terminal"} <= arrays.keys():
         arrays = _from_imitation(arrays, source)
-    return table_of(arrays, str(source), names, report)
+    return [table_of(arrays, str(source), mapping, report)]
 
 
 def _unless_pickled(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array | None:
@@ -69,21 +76,21 @@ def _from_imitation(arrays: dict[str, Array], source: Source) -> dict[str, Array
     return {"episode": episode, "obs": obs[rows], "next_obs": obs[rows + 1], "done": done, **arrays}
 
 
-def write(export: Export, path: Path) -> None:
+def write(export: Export, path: Path, report: Report) -> None:
     if path.suffix.lower() != ".npz" and path.stem.lower().endswith(".npz"):
         raise ArgumentError(f"An NPZ file is compressed already. Write to {path.stem}.")
-    layout = export.layout(lambda name, _: [name.replace("/", ".").replace("\0", "")])
-    whole = {layout.episode: export.episode, layout.step: export.step, layout.cut: export.cut}
+    manifest = export.manifest(lambda name, _: [name.replace("/", ".").replace("\0", "")])
+    whole = {manifest.episode: export.episode, manifest.step: export.step, manifest.cut: export.cut}
     with (
         atomic_path(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        Bar("Writing", len(export.ids) * len(layout.fields)) as bar,
+        Bar("Writing", len(export.ids) * len(manifest.fields)) as bar,
     ):
-        for kept in layout.fields:
+        for kept in manifest.fields:
             for name in kept.columns:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     _write_array(export, kept, file, bar)
-        for name, array in {**whole, LAYOUT_COLUMN: np.array(layout.to_json())}.items():
+        for name, array in {**whole, MANIFEST_COLUMN: np.array(manifest.to_json())}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 
@@ -94,6 +101,9 @@ def _write_array(export: Export, kept: Stored, file: IO[bytes], bar: Bar) -> Non
     np.lib.format.write_array_header_1_0(file, header)
     for rows in export.pieces(1 << 23):
         fields = export.read(export.ids[rows], [str(kept.path[0])])
-        array = dict(trees.leaves(fields))[tuple(kept.path)]
+        array = dict(leaves(fields))[tuple(kept.path)]
         file.write(array.tobytes())
         bar.advance(len(array))
+
+
+FORMAT = StepFormat("npz", claims, read, write)

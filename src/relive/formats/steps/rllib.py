@@ -6,52 +6,50 @@ from typing import Any
 import numpy as np
 
 from relive.errors import FormatError
+from relive.formats.entries import StepFormat
 from relive.formats.files.records import Record, json_records
-from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import Table
-from relive.formats.tables.names import Names, key_of
+from relive.formats.tables.mapping import ColumnMapping, key_of
+from relive.formats.tables.options import Options
 
 _RLLIB_TYPES = ("SampleBatch", "MultiAgentBatch")
 _PLURALS = ("rewards", "rews", "dones", "terminals", "terminations", "terminateds")
 
 
-def is_batch(value: Any, names: Names) -> bool:
+def claims(probe: Probe) -> bool:
     """Whether a record holds many steps, as its lists of ids, flags or rewards show."""
-    return isinstance(value, dict) and (
-        value.get("type") in _RLLIB_TYPES
-        or any(
-            isinstance(cells, list)
-            and (
-                key_of(name) in _PLURALS
-                or (
-                    len(cells) > 1 and names.role(name) in ("episode", "step", "terminated", "done")
-                )
-            )
-            for name, cells in value.items()
-        )
+    lists = {name: cells for name, cells in probe.record.items() if isinstance(cells, list)}
+    return probe.record.get("type") in _RLLIB_TYPES or any(
+        key_of(name) in _PLURALS
+        or (len(cells) > 1 and probe.role(name) in ("episode", "step", "terminated", "done"))
+        for name, cells in lists.items()
     )
 
 
-def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
+def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
     """A batch without episode ids is an episode, and may have one more observation than steps."""
+    source, mapping = probe.source, options.mapping
     for number, record in enumerate(json_records(source)):
         value = record.value
         policies = value.get("policy_batches") if isinstance(value, dict) else None
         for batch in policies.values() if isinstance(policies, dict) else [value]:
             if not isinstance(batch, dict):
                 raise FormatError(f"{record.where} is not a JSON object of columns.")
-            cells = _columns_of(batch, record, number, names, report)
-            columns = {name: from_values(column, names.use(name)) for name, column in cells.items()}
+            cells = _columns_of(batch, record, number, mapping, report)
+            columns = {
+                name: from_values(column, mapping.use(name)) for name, column in cells.items()
+            }
             rows = len(next(iter(cells.values())))
             yield Table(columns, [str(source)], np.full(rows, record.line))
 
 
 def _columns_of(
-    batch: dict[str, Any], record: Record, number: int, names: Names, report: Report
+    batch: dict[str, Any], record: Record, number: int, mapping: ColumnMapping, report: Report
 ) -> dict[str, list[Any]]:
-    roles = {name: names.role(name) for name in batch if name != "type"}
+    roles = {name: mapping.role(name) for name in batch if name != "type"}
     lists = {name: batch[name] for name in roles if isinstance(batch[name], list)}
     counts = [len(lists[name]) for name in lists if roles[name] in ("reward", "action")]
     if not counts:
@@ -76,9 +74,12 @@ def _columns_of(
             cells[name] = [batch[name]] * rows
         else:
             raise FormatError(f"{record.where}: '{name}' must be a list with a row for each step.")
-    if "agent_index" in cells and "stream" not in names.wishes:
+    if "agent_index" in cells and "stream" not in mapping.given:
         cells = {name: column for name, column in cells.items() if roles[name] != "stream"}
         cells["stream"] = cells.pop("agent_index")
     if "episode" not in roles.values():
         cells["episode"] = [number] * rows
     return cells
+
+
+FORMAT = StepFormat("rllib", claims, read)

@@ -6,30 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from relive._trees import KeyPath, dotted, leaves, nest
 from relive.errors import FormatError
 from relive.formats.files.sources import blamed
 from relive.formats.report import Report
-from relive.formats.tables import trees
 from relive.formats.tables.cells import from_array, from_values
 from relive.formats.tables.columns import Column, Table
-from relive.formats.tables.names import ESSENTIAL, Names
+from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping
 
 
 def table_of(
-    given: Mapping[Any, Any], origin: str, names: Names, report: Report, nest: bool = True
+    given: Mapping[Any, Any],
+    origin: str,
+    mapping: ColumnMapping,
+    report: Report,
+    split: bool = True,
 ) -> Table:
     """The arrays that have a row for each step. Names such as "infos/qpos" become dicts."""
-    columns: dict[trees.KeyPath, Column] = {}
-    for path, value in trees.leaves({str(name): value for name, value in given.items()}):
-        path = tuple("/".join(map(str, path)).split("/")) if nest else path
-        use = names.use(trees.dotted(path))
+    columns: dict[KeyPath, Column] = {}
+    for path, value in leaves({str(name): value for name, value in given.items()}):
+        path = tuple("/".join(map(str, path)).split("/")) if split else path
+        use = mapping.use(dotted(path))
         if isinstance(value, list):
             columns[path] = from_values(value, use)
         elif np.ndim(value):
             columns[path] = from_array(np.asarray(value), use)
         else:
-            report.note(f"Left out '{trees.dotted(path)}': it is a single value.")
-    roles = {path: names.role(str(path[0])) for path in columns}
+            report.note(f"Left out '{dotted(path)}': it is a single value.")
+    roles = {path: mapping.role(str(path[0])) for path in columns}
     counted = [path for path in columns if roles[path] in ("reward", "action")] or columns
     lengths = Counter(len(columns[path]) for path in counted)
     rows = lengths.most_common(1)[0][0] if lengths else 0
@@ -42,18 +46,16 @@ def table_of(
             columns[path] = Column.of(column.values[:-1])
             columns[successors] = Column.of(column.values[1:])
         elif roles[path] in (*ESSENTIAL, "next_obs", "done", "terminated", "truncated"):
-            raise FormatError(
-                f"{origin}: '{trees.dotted(path)}' {cause}. Give it a row for each step."
-            )
+            raise FormatError(f"{origin}: '{dotted(path)}' {cause}. Give it a row for each step.")
         else:
-            report.note(f"Left out '{trees.dotted(path)}': it {cause}.")
+            report.note(f"Left out '{dotted(path)}': it {cause}.")
             del columns[path]
     with blamed(origin):
-        tree = trees.nest(columns.items())
+        tree = nest(columns.items())
     return Table.of_rows({name: _column(node, rows) for name, node in tree.items()}, origin, rows)
 
 
-def _is_one_episode(columns: dict[trees.KeyPath, Column], roles: dict[Any, str | None]) -> bool:
+def _is_one_episode(columns: dict[KeyPath, Column], roles: dict[Any, str | None]) -> bool:
     for path, role in roles.items():
         values = columns[path].values if path in columns else np.zeros(0)
         inner = values[1:] if role == "start" else values[:-1]

@@ -1,6 +1,5 @@
 """Putting a table's rows in order, and deciding which are steps and where episodes end."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ UNNUMBERED = np.iinfo(np.int64).max
 
 
 @dataclass
-class Clues:
+class Markers:
     """What a table says about its episodes. Each array has an entry for every row of the table."""
 
     rows: Array
@@ -30,7 +29,7 @@ class Clues:
     """Whether a row's `next_obs` is to be the next row's `obs`."""
 
 
-class Plan(NamedTuple):
+class Segments(NamedTuple):
     """Each step's row and flags, and for each episode the row of its final observation."""
 
     rows: Array
@@ -43,12 +42,11 @@ class Plan(NamedTuple):
         return self.terminated | self.truncated
 
 
-def plan(
-    table: Table, clues: Clues, time_limit: int | None, episodic: bool, report: Report
-) -> Plan:
-    rows, last = _in_order(table, clues, report)
-    order = slice(None) if is_every_row(rows, table) else rows
-    flags, idle = {name: values[order] for name, values in clues.flags.items()}, clues.idle[order]
+def segment(
+    table: Table, markers: Markers, time_limit: int | None, episodic: bool, report: Report
+) -> Segments:
+    rows, last = _in_order(table, markers, report)
+    flags, idle = {name: values[rows] for name, values in markers.flags.items()}, markers.idle[rows]
     nowhere = np.zeros(len(rows), bool)
     last |= _next(flags.pop("start", nowhere))
     gaps = nowhere
@@ -57,12 +55,12 @@ def plan(
     terminated = flags.get("terminated", done & ~truncated)
     truncated = truncated | (done & ~terminated)
     flagged = terminated | truncated
-    if clues.step is not None:
-        step = clues.step[order]
-        if clues.needs_successor and clues.episode is None:
+    if markers.step is not None:
+        step = markers.step[rows]
+        if markers.needs_successor and markers.episode is None:
             _refuse_interleaved(table, rows, step, last | flagged | idle)
         last |= np.append(step[1:] <= step[:-1], True)
-        if clues.needs_successor:
+        if markers.needs_successor:
             gaps = _gaps(table, rows, step, last | flagged, report)
             last |= gaps
 
@@ -74,12 +72,12 @@ def plan(
     ends = (last | flagged | final) & ~leads
 
     if time_limit is not None and "truncated" not in flags:
-        if flags and clues.episode is None:
+        if flags and markers.episode is None:
             ends |= (_counts(ends) % time_limit == 0) & ~leads
         if "terminated" not in flags or "done" not in flags:
             terminated &= _counts(ends) - final < time_limit
 
-    dropped = final | (ends & ~terminated & clues.needs_successor)
+    dropped = final | (ends & ~terminated & markers.needs_successor)
     if not flags:
         at_limit = nowhere if time_limit is None else _counts(ends) - dropped >= time_limit
         terminated = ends & ~gaps & ~at_limit & episodic
@@ -89,13 +87,8 @@ def plan(
 
     inherits = _next(dropped) & ~ends
     terminated, truncated = (np.where(inherits, _next(f), f) for f in (terminated, truncated))
-    kept = ~dropped if dropped.any() else slice(None)
-    return Plan(rows[kept], terminated[kept], truncated[kept], rows[ends & ~alone])
-
-
-def is_every_row(rows: Array, table: Table) -> bool:
-    """Whether `rows` are the table's as they stand, so that nothing need be copied."""
-    return len(rows) == len(table) and bool((rows[1:] > rows[:-1]).all())
+    kept = ~dropped
+    return Segments(rows[kept], terminated[kept], truncated[kept], rows[ends & ~alone])
 
 
 def _next(values: Array) -> Array:
@@ -150,29 +143,28 @@ def _gaps(table: Table, rows: Array, step: Array, ends: Array, report: Report) -
     return gaps
 
 
-def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]:
+def _in_order(table: Table, markers: Markers, report: Report) -> tuple[Array, Array]:
     """The rows episode by episode, and which of them is the last with its ids.
 
     Episodes keep the file's order where no row has to move, and else go by their ids.
     """
-    rows = clues.rows
+    rows = markers.rows
     files = table.file_of_each_row()
-    ids = [column for column in (clues.episode, clues.stream) if column is not None]
+    ids = [column for column in (markers.episode, markers.stream) if column is not None]
     key = ids[0].values if ids else np.zeros(len(table), np.int64)
     for column in ids[1:]:
         key = key * len(column.labels or ()) + column.values
     apart = key if len(table.files) == 1 else _dense(key) * len(table.files) + files
-    if len(table.files) > 1 and clues.episode is not None and _are_shards(clues, key, files):
+    if len(table.files) > 1 and markers.episode is not None and _are_shards(markers, key, files):
         files, apart = files * 0, key
 
-    filled = rows if len(rows) < len(table) else slice(None)
-    given, step = apart[filled], clues.step
+    given, step = apart[rows], markers.step
     changes = _changes(given)
-    rising = step is None or (changes[:-1] | (step[filled][1:] > step[filled][:-1])).all()
+    rising = step is None or (changes[:-1] | (step[rows][1:] > step[rows][:-1])).all()
     if rising and all_different(given[changes]):
         return rows, changes
 
-    if step is None and clues.episode is not None and clues.stream is None:
+    if step is None and markers.episode is not None and markers.stream is None:
         report.note(
             f"The episodes of {table.name} are mixed, and no column numbers their steps, so each "
             'keeps the order of the file. If that is wrong, pass columns={"step": "its_name"}.'
@@ -182,11 +174,12 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
     moved = _sorted(rows, keys, step)
     last = _changes(apart.take(moved))
     if step is not None and (clashes := ~last & ~_changes(step.take(moved))).any():
-        if clues.episode is not None:
+        if markers.episode is not None:
             first, second = moved[clashes.argmax() :][:2]
+            label = (markers.episode.labels or [])[markers.episode.values[first]]
             raise table.error(
                 second,
-                f"episode {(clues.episode.labels or [])[clues.episode.values[first]]!r} has step "
+                f"episode {label!r} has step "
                 f"{step[first]} already, at {table.where(first)}. Delete one of the rows, or "
                 "use columns= to choose the episode, the step, or a stream such as an agent's id.",
             )
@@ -194,12 +187,12 @@ def _in_order(table: Table, clues: Clues, report: Report) -> tuple[Array, Array]
     return moved, last
 
 
-def _are_shards(clues: Clues, key: Array, files: Array) -> bool:
+def _are_shards(markers: Markers, key: Array, files: Array) -> bool:
     """Whether the files share their episodes. Separate logs reuse ids, from the first one on."""
-    if clues.step is not None:
-        rows = _sorted(clues.rows, [key], clues.step)
-        return bool((_changes(key[rows]) | _changes(clues.step[rows])).all())
-    key, files = key[clues.rows], files[clues.rows]
+    if markers.step is not None:
+        rows = _sorted(markers.rows, [key], markers.step)
+        return bool((_changes(key[rows]) | _changes(markers.step[rows])).all())
+    key, files = key[markers.rows], files[markers.rows]
     begins_anew = ((key == key[0]) & (files != files[0])).any()
     return not begins_anew and all_different(key[_changes(key)])
 
@@ -211,21 +204,7 @@ def _dense(key: Array) -> Array:
 def _sorted(rows: Array, keys: list[Array], step: Array | None) -> Array:
     """Ascending `rows`, in the order of `keys` and then of `step`. Equal ones keep their order."""
     columns = keys if step is None else [*keys, step]
-    columns = [column if len(column) == len(rows) else column[rows] for column in columns]
-    spans = [int(c.max()) - int(c.min()) + 1 if c.dtype.kind == "i" else 2**63 for c in columns]
-    row_bits = int(rows[-1]).bit_length()
-    if math.prod(spans) << row_bits >= 2**63:
-        return rows[np.lexsort(columns[::-1])]
-    packed = np.zeros(len(rows), np.int64)  # Sorting one number is several times faster.
-    for column, span in zip(columns, spans, strict=True):
-        packed *= span
-        packed -= column.min()
-        packed += column
-    packed <<= row_bits
-    packed |= rows
-    packed.sort()
-    packed &= (1 << row_bits) - 1
-    return packed
+    return rows[np.lexsort([column[rows] for column in reversed(columns)])]
 
 
 def _ranks(labels: list[str]) -> Array:

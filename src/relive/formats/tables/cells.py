@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
@@ -21,7 +21,7 @@ MAX_DEPTH = 12
 
 _decode_numbers = msgspec.json.Decoder(list[int | float]).decode
 _DIGITS = b"0123456789.+-eE "
-SAMPLE = 32
+_SAMPLE = 32
 
 
 class Use(Enum):
@@ -190,10 +190,7 @@ def _from_text(cells: Sequence[str], mark: str | None, depth: int) -> Column:
     if not all(cells):
         missing = np.fromiter(map(not_, cells), bool, len(cells))
         return _from_values(list(compress(cells, cells)), mark, depth).spread(missing)
-    column = from_uniform_text(
-        cells[:SAMPLE], len(cells), lambda: "\n".join(cells).encode(errors="replace"), mark
-    )
-    if column is not None:
+    if (column := _from_uniform_text(cells, mark)) is not None:
         return column
     meanings = {cell: parse(cell, mark) for cell in set(cells)}
     return _from_values(list(map(meanings.__getitem__, cells)), mark, depth + 1)
@@ -209,23 +206,19 @@ def _plain_numbers(lines: bytes) -> Array | None:
     return None if column.fault else column.values
 
 
-def from_uniform_text(
-    start: Sequence[str],
-    rows: int,
-    joined: Callable[[], bytes],
-    mark: str | None,
-) -> Column | None:
+def _from_uniform_text(cells: Sequence[str], mark: str | None) -> Column | None:
     """The column, if its cells are all text, all plain numbers, or plain lists of one shape.
 
-    The first few cells, `start`, decide which to try. `joined` gives all, a line each.
+    The first few cells decide which to try.
     """
+    start, rows = cells[:_SAMPLE], len(cells)
     first = parse(start[0], mark)
     values = (parse(cell, mark) for cell in start)
     if all(isinstance(value, Unreadable) and value.is_text for value in values):
         return Column.faulty(rows, Fault(0, first.cause, rows))
     if type(first) not in (int, float, list):
         return None
-    text = joined()
+    text = "\n".join(cells).encode(errors="replace")
     if isinstance(first, list):
         shape = _from_values([first], mark, 0)
         skeleton = start[0].encode(errors="replace").translate(None, _DIGITS)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from relive._trees import tree_map
 from relive.errors import FormatError
 
 Array = NDArray[Any]
@@ -95,6 +96,11 @@ class Column:
         return Column.of(values.reshape(rows, width, *values.shape[1:]))
 
 
+def take(tree: Any, rows: Array | slice) -> Any:
+    """These rows of each array."""
+    return tree_map(lambda array: array[rows], tree)
+
+
 def all_different(values: Array) -> bool:
     return bool(np.diff(np.sort(values)).all())
 
@@ -108,7 +114,7 @@ def with_nan(values: Array, missing: Array) -> Array:
 
 
 def common_dtype(arrays: Sequence[Array]) -> np.dtype[Any]:
-    """NumPy's choice, except that large and small counts stay whole numbers together."""
+    """NumPy's selection, except that large and small counts stay whole numbers together."""
     dtype = np.result_type(*{array.dtype for array in arrays})
     if dtype.kind == "f" and all(a.dtype.kind in "bui" and a.min(initial=0) >= 0 for a in arrays):
         return np.dtype(np.uint64)
@@ -171,7 +177,7 @@ def _form(column: Column) -> str:
 class Table:
     """Named columns, and where each row came from: its file, and its line or row number there.
 
-    `short` marks the lines that had fewer cells than the header. `layout` is the description
+    `short` marks the lines that had fewer cells than the header. `manifest` is the description
     that relive puts in the files that it writes.
     """
 
@@ -181,7 +187,7 @@ class Table:
     unit: str = "line"
     file_starts: list[int] = field(default_factory=lambda: [0])
     short: list[int] = field(default_factory=list)
-    layout: str | None = None
+    manifest: str | None = None
 
     @staticmethod
     def of_rows(columns: dict[str, Column], name: str, rows: int, before: int = 0) -> "Table":
@@ -233,4 +239,4 @@ def join_tables(pieces: Iterable[Table]) -> Table:
         for name in names
     }
     numbers = np.concatenate([table.numbers for table in tables])
-    return Table(columns, files, numbers, tables[0].unit, file_starts, short, tables[0].layout)
+    return Table(columns, files, numbers, tables[0].unit, file_starts, short, tables[0].manifest)

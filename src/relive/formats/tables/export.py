@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import relive
+from relive._trees import by_name, dotted, leaves, tree_map
 from relive.errors import ArgumentError
 from relive.formats.report import Report
-from relive.formats.tables import trees
 from relive.formats.tables.columns import Array
-from relive.formats.tables.layout import LAYOUT_COLUMN, Layout, Stored
 from relive.formats.tables.loading import Steps, flagged, mention_lost_starts
+from relive.formats.tables.manifest import MANIFEST_COLUMN, Manifest, Stored
 
 
 class Export:
@@ -33,16 +33,16 @@ class Export:
         if len(self.ids):
             names = [name for name in ("terminated", "done", "truncated") if name in self.sample]
             flags = self.buffer.get(self.ids, fields=names)
-            self.cut = _on_host(flags.last) & ~flagged(trees.mapped(_on_host, flags), len(self.ids))
+            self.cut = _on_host(flags.last) & ~flagged(tree_map(_on_host, flags), len(self.ids))
             is_prioritized = isinstance(self.buffer.sampler, relive.Prioritized)
             if is_prioritized and np.ptp(_on_host(self.buffer.priorities(self.ids))):
                 report.note("Left out the priorities. A snapshot, from buffer.save, keeps them.")
 
     def read(self, ids: Array, fields: list[str] | None = None) -> dict[str, Any]:
-        return trees.mapped(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
+        return tree_map(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
 
     def pieces(self, values_at_once: int) -> Iterator[slice]:
-        width = sum(math.prod(array.shape[1:]) for _, array in trees.leaves(self.sample))
+        width = sum(math.prod(array.shape[1:]) for _, array in leaves(self.sample))
         count = values_at_once // (width + 3) + 1
         return (slice(start, start + count) for start in range(0, len(self.ids), count))
 
@@ -55,9 +55,9 @@ class Export:
         fields = self.read(self.ids) if self.sample else {}
         return Steps(fields, self.episode, self.cut, origin, storage, dict(self.buffer.metadata))
 
-    def layout(self, columns_of: Callable[[str, tuple[int, ...]], list[str]]) -> Layout:
+    def manifest(self, columns_of: Callable[[str, tuple[int, ...]], list[str]]) -> Manifest:
         """The description of a file in which each array takes the columns `columns_of` names."""
-        taken = {LAYOUT_COLUMN}
+        taken = {MANIFEST_COLUMN}
 
         def unused(name: str) -> str:
             while name in taken:
@@ -66,34 +66,34 @@ class Export:
             return name
 
         fields, settings = [], self.buffer.fields
-        for path, array in trees.leaves(self.sample):
-            name, shape = trees.dotted(path), array.shape[1:]
+        for path, array in leaves(self.sample):
+            name, shape = dotted(path), array.shape[1:]
             columns = list(map(unused, columns_of(name, shape))) if math.prod(shape) else []
             how = settings[name].stack_axis, settings[name].compress
             fields.append(Stored(list(path), array.dtype.name, list(shape), columns, *how))
         metadata = dict(self.buffer.metadata)
-        layout = Layout(fields, unused("episode"), unused("step"), unused("cut"), metadata)
+        manifest = Manifest(fields, unused("episode"), unused("step"), unused("cut"), metadata)
         try:
-            layout.to_json()
+            manifest.to_json()
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"The buffer's metadata must be JSON: {error}.") from None
-        return layout
+        return manifest
 
-    def columns(self, layout: Layout, rows: slice) -> dict[str, Array]:
-        """These rows of every column of `layout`."""
-        columns = {layout.episode: self.episode[rows], layout.step: self.step[rows]}
+    def columns(self, manifest: Manifest, rows: slice) -> dict[str, Array]:
+        """These rows of every column of `manifest`."""
+        columns = {manifest.episode: self.episode[rows], manifest.step: self.step[rows]}
         fields = self.read(self.ids[rows]) if self.sample else {}
-        for kept, (_, array) in zip(layout.fields, trees.leaves(fields), strict=True):
+        for kept, (_, array) in zip(manifest.fields, leaves(fields), strict=True):
             parts = (
                 [array]
                 if len(kept.columns) == 1
                 else array.reshape(len(array), len(kept.columns)).T
             )
             columns.update(zip(kept.columns, parts, strict=True))
-        return {**columns, layout.cut: self.cut[rows]}
+        return {**columns, manifest.cut: self.cut[rows]}
 
     def refuse_complex(self, format: str) -> None:
-        for name, array in trees.by_name(self.sample).items():
+        for name, array in by_name(self.sample).items():
             if array.dtype.kind == "c" or array.dtype.itemsize > 8:
                 raise ArgumentError(f"{format} cannot hold '{name}', a {array.dtype}. Write NPZ.")
 

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from relive._trees import leaves, nest
 from relive.errors import FormatError
 from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
-from relive.formats.tables import trees
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
-from relive.formats.tables.names import ESSENTIAL, Choice
-from relive.formats.tables.threads import in_shares
+from relive.formats.tables.mapping import ESSENTIAL, Selection
 
 _VITAL = (*ESSENTIAL, "next_obs")
 
@@ -22,11 +21,11 @@ class Fields:
     def __init__(self, table: Table, report: Report) -> None:
         self._table, self._report = table, report
 
-    def single(self, field: str, choice: Choice, rows: Array | None = None) -> Column:
+    def single(self, field: str, selection: Selection, rows: Array | None = None) -> Column:
         """The one column of ids, step numbers or flags. It must have a value in all of `rows`."""
-        if len(choice.names) > 1:
-            raise FormatError(f"'{field}' must be one column, not {choice.names}.")
-        name = choice.names[0]
+        if len(selection.names) > 1:
+            raise FormatError(f"'{field}' must be one column, not {selection.names}.")
+        name = selection.names[0]
         column = self._table.columns[name]
         if column.fault:
             raise self._refusal(field, name, column)
@@ -40,44 +39,42 @@ class Fields:
             self._require(field, name, column.missing, rows)
         return Column(column.values.reshape(-1), column.missing, labels=column.labels)
 
-    def flag(self, field: str, choice: Choice) -> Array:
-        values = self.single(field, choice).values
+    def flag(self, field: str, selection: Selection) -> Array:
+        values = self.single(field, selection).values
         if (odd := (values != 0) & (values != 1)).any():
             raise self._table.error(
                 odd.argmax(),
-                f"'{choice.names[0]}' is {values[odd.argmax()]}, but a flag is true, false, 1 or "
-                f"0. Mend the cell, or {_ignore(field)}.",
+                f"'{selection.names[0]}' is {values[odd.argmax()]}, but a flag is true, false, 1 "
+                f"or 0. Mend the cell, or {_ignore(field)}.",
             )
         return values.astype(bool)
 
-    def absent(self, choice: Choice) -> Array:
+    def absent(self, selection: Selection) -> Array:
         """The rows in which all of the field's cells are empty."""
-        missing = [self._table.columns[name].missing for name in choice.names]
+        missing = [self._table.columns[name].missing for name in selection.names]
         return np.logical_and.reduce(missing)  # type: ignore[no-any-return]
 
-    def unknown(self, choice: Choice) -> Array:
+    def unknown(self, selection: Selection) -> Array:
         """The rows in which all of the field's cells are empty or NaN."""
         rows = np.ones(len(self._table), bool)
-        for column in map(self._table.columns.__getitem__, choice.names):
+        for column in map(self._table.columns.__getitem__, selection.names):
             rows &= column.missing | _all_nan(column.values)
         return rows
 
-    def read(self, field: str, choice: Choice, rows: Array) -> Any:
+    def read(self, field: str, selection: Selection, rows: Array) -> Any:
         """The field's array or dict of arrays, or None if it is left out. Only `rows` matter."""
         parts = {}
-        for name, key in zip(choice.names, choice.keys or choice.names, strict=True):
+        for name, key in zip(selection.names, selection.keys or selection.names, strict=True):
             if (value := self._column(field, name, self._table.columns[name], rows)) is not None:
                 parts[key] = value
         values = list(parts.values())
-        if not values or choice.keys:
+        if not values or selection.keys:
             return parts or None
-        if len(values) == 1 and (not choice.stack or np.ndim(values[0]) != 1):
+        if len(values) == 1 and (not selection.stack or np.ndim(values[0]) != 1):
             return values[0]
         if any(isinstance(value, dict) for value in values):
             return parts
         dtype = common_dtype(values)
-        if len({value.shape for value in values}) == 1 and values[0].ndim == 1:
-            return _side_by_side(values, dtype)
         flat = [value.reshape(len(value), -1).astype(dtype, copy=False) for value in values]
         return np.concatenate(flat, axis=1)
 
@@ -158,27 +155,14 @@ def _whole_again(values: Array) -> Array:
     return values.astype(np.int64) if whole else values
 
 
-def _side_by_side(columns: list[Array], dtype: np.dtype[Any]) -> Array:
-    stacked = np.empty((len(columns[0]), len(columns)), dtype)
-    starts = range(0, len(stacked), 16384)  # A block at a time stays in the cache.
-
-    def fill(share: slice) -> None:
-        for start in starts[share]:
-            for index, column in enumerate(columns):
-                stacked[start : start + starts.step, index] = column[start : start + starts.step]
-
-    in_shares(fill, len(starts), stacked.nbytes)
-    return stacked
-
-
 def matched(value: Any, following: Any) -> tuple[Any, Any]:
     """`x` and `next_x` with the same keys, 0 where one lacks them, and the same dtypes."""
     if isinstance(value, dict) != isinstance(following, dict):
         return value, following
-    own, next_ = dict(trees.leaves(value)), dict(trees.leaves(following))
+    own, next_ = dict(leaves(value)), dict(leaves(following))
     for path in sorted(own.keys() | next_.keys(), key=natural_order):
         pair = [side[path] for side in (own, next_) if path in side]
         for side in (own, next_):
             array = side[path] if path in side else np.zeros_like(pair[0])
             side[path] = array.astype(common_dtype(pair), copy=False)
-    return trees.nest(own.items()), trees.nest((path, next_[path]) for path in own)
+    return nest(own.items()), nest((path, next_[path]) for path in own)

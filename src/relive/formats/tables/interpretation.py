@@ -6,25 +6,33 @@ from typing import Any
 
 import numpy as np
 
+from relive._trees import leaves, nest
 from relive.errors import FormatError
 from relive.formats.report import Report
-from relive.formats.tables import boundaries, trees
-from relive.formats.tables.columns import Array, Table
+from relive.formats.tables import boundaries
+from relive.formats.tables.columns import Array, Table, take
 from relive.formats.tables.fields import Fields, matched
 from relive.formats.tables.loading import Steps
-from relive.formats.tables.names import ESSENTIAL, FLAGS, Choice, Names, is_index, listed
+from relive.formats.tables.mapping import (
+    ESSENTIAL,
+    FLAGS,
+    ColumnMapping,
+    Selection,
+    is_index,
+    listed,
+)
+from relive.formats.tables.options import Options
 
 _ORDERING = ("episode", "stream", "step")
 
 
-def steps_of(
-    table: Table, names: Names, time_limit: int | None, episodic: bool, report: Report
-) -> Steps:
+def steps_of(table: Table, options: Options, report: Report) -> Steps:
+    mapping, time_limit, episodic = options.mapping, options.time_limit, bool(options.episodic)
     filled = {name: ~column.missing for name, column in table.columns.items() if not is_index(name)}
     rows = np.flatnonzero(np.logical_or.reduce([np.zeros(len(table), bool), *filled.values()]))
     if not len(rows):
         raise FormatError(f"{table.name} holds no rows.")
-    chosen = _choose(table, names, report)
+    chosen = _choose(table, mapping, report)
     fields = Fields(table, report)
     flags = {role: fields.flag(role, chosen.pop(role)) for role in FLAGS if role in chosen}
     if not flags and "episode" not in chosen:
@@ -40,7 +48,7 @@ def steps_of(
     idle = _idle(table, fields, chosen)
     step = order.get("step")
     has_obs = "obs" in chosen and not all(table.columns[n].is_text for n in chosen["obs"].names)
-    clues = boundaries.Clues(
+    markers = boundaries.Markers(
         rows,
         order.get("episode"),
         order.get("stream"),
@@ -49,33 +57,33 @@ def steps_of(
         idle,
         needs_successor=has_obs and "next_obs" not in chosen,
     )
-    plan = boundaries.plan(table, clues, time_limit, episodic, report)
-    if not len(plan.rows):
+    segments = boundaries.segment(table, markers, time_limit, episodic, report)
+    if not len(segments.rows):
         raise FormatError(
             f"{table.name} holds no step: every episode has one row, which gives only a final "
             'observation. If the rows are unrelated, pass columns={"episode": None}.'
         )
-    values = _values(table, fields, chosen, plan, clues.needs_successor)
-    ends = plan.ends
-    values |= {"terminated": plan.terminated, "truncated": plan.truncated}
+    values = _values(table, fields, chosen, segments, markers.needs_successor)
+    ends = segments.ends
+    values |= {"terminated": segments.terminated, "truncated": segments.truncated}
     return Steps(values, np.cumsum(ends) - ends, np.zeros(len(ends), bool), table.name)
 
 
-def _choose(table: Table, names: Names, report: Report) -> dict[str, Choice]:
-    chosen, others = names.choose(table.columns, table.name)
-    if not names.wishes and not chosen.keys() & ESSENTIAL:
+def _choose(table: Table, mapping: ColumnMapping, report: Report) -> dict[str, Selection]:
+    chosen, others = mapping.choose(table.columns, table.name)
+    if not mapping.given and not chosen.keys() & ESSENTIAL:
         raise FormatError(
             f"{table.name} has no column with a usual name for observations, actions or rewards. "
             f"Its columns are {listed(list(table.columns))}. Say which is which, as in "
             'columns={"obs": "x_*", "action": "choice", "reward": "gain"}.'
         )
-    recased = any(name != name.lower() for choice in chosen.values() for name in choice.names)
+    recased = any(name != name.lower() for selection in chosen.values() for name in selection.names)
     for name in others:
         field = re.sub(r"\s+", "_", name.strip().lower()) if recased else name.strip()
         if field in chosen or field in (*ESSENTIAL, "next_obs", *FLAGS[:3]):
             report.note(f"Left out '{name}': another column gives the field '{field}'.")
         else:
-            chosen[field if field not in (*_ORDERING, "start") else f"{field}_"] = Choice([name])
+            chosen[field if field not in (*_ORDERING, "start") else f"{field}_"] = Selection([name])
     for name, column in list(table.columns.items())[1:]:
         if is_index(name) and not name.startswith("__") and not column.missing.all():
             report.leave_out("columns without a name")
@@ -83,7 +91,7 @@ def _choose(table: Table, names: Names, report: Report) -> dict[str, Choice]:
     return {field: chosen[field] for field in (*first, *chosen)}
 
 
-def _idle(table: Table, fields: Fields, chosen: dict[str, Choice]) -> Array:
+def _idle(table: Table, fields: Fields, chosen: dict[str, Selection]) -> Array:
     """The rows that have no action, and no reward other than 0."""
     acted = chosen.get("action") or chosen.get("reward")
     idle = np.zeros(len(table), bool) if acted is None else fields.unknown(acted)
@@ -104,48 +112,51 @@ def _step_numbers(table: Table, step: Array, missing: Array, idle: Array, rows: 
 
 
 def _values(
-    table: Table, fields: Fields, chosen: dict[str, Choice], plan: boundaries.Plan, shift: bool
+    table: Table,
+    fields: Fields,
+    chosen: dict[str, Selection],
+    segments: boundaries.Segments,
+    shift: bool,
 ) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    uses = Counter(name for choice in chosen.values() for name in choice.names)
-    as_they_are = boundaries.is_every_row(plan.rows, table)
-    for field, choice in chosen.items():
-        rows = plan.rows
+    uses = Counter(name for selection in chosen.values() for name in selection.names)
+    for field, selection in chosen.items():
+        rows = segments.rows
         if field == "obs" and shift:
-            rows = np.concatenate([rows, plan.final_rows])
+            rows = np.concatenate([rows, segments.final_rows])
         elif field.startswith("next_") and field[5:] in values:
             # An episode that has terminated needs no next value: the present one is repeated.
-            blank = fields.absent(choice)[rows] & (plan.terminated | (field != "next_obs"))
-            if (value := fields.read(field, choice, rows[~blank])) is not None:
-                present, value = matched(values[field[5:]], trees.take(value, rows))
-                pairs = zip(trees.leaves(present), trees.leaves(value), strict=False)
+            blank = fields.absent(selection)[rows] & (segments.terminated | (field != "next_obs"))
+            if (value := fields.read(field, selection, rows[~blank])) is not None:
+                present, value = matched(values[field[5:]], take(value, rows))
+                pairs = zip(leaves(present), leaves(value), strict=False)
                 for (_, own), (_, following) in pairs:
                     if own.shape == following.shape:
                         following[blank] = own[blank]
                 values[field[5:]], values[field] = present, value
             continue
-        if (value := fields.read(field, choice, rows)) is not None:
-            values[field] = value if as_they_are else trees.take(value, plan.rows)
+        if (value := fields.read(field, selection, rows)) is not None:
+            values[field] = take(value, segments.rows)
             if field == "obs" and shift:
-                values["next_obs"] = _shifted(values[field], value, plan)
-        for name in choice.names if field in ESSENTIAL else ():
+                values["next_obs"] = _shifted(values[field], value, segments)
+        for name in selection.names if field in ESSENTIAL else ():
             if uses[name] == 1:
                 del table.columns[name]  # Its memory is needed for the next field.
     return values
 
 
-def _shifted(obs: Any, every_row: Any, plan: boundaries.Plan) -> Any:
+def _shifted(obs: Any, every_row: Any, segments: boundaries.Segments) -> Any:
     """Each step's `next_obs`: the next step's `obs`, or its episode's final observation."""
-    finals, following = trees.leaves(trees.take(every_row, plan.final_rows)), []
-    for (path, own), (_, final) in zip(trees.leaves(obs), finals, strict=True):
+    finals, following = leaves(take(every_row, segments.final_rows)), []
+    for (path, own), (_, final) in zip(leaves(obs), finals, strict=True):
         shifted = np.roll(own, -1, axis=0)
-        shifted[plan.ends] = final
+        shifted[segments.ends] = final
         following.append((path, shifted))
-    return trees.nest(following)
+    return nest(following)
 
 
 def _row_for_row(
-    table: Table, fields: Fields, chosen: dict[str, Choice], rows: Array, episodic: bool
+    table: Table, fields: Fields, chosen: dict[str, Selection], rows: Array, episodic: bool
 ) -> Steps:
     """Rows that no id or flag ties into episodes.
 
@@ -154,10 +165,10 @@ def _row_for_row(
     """
     cut = np.append(np.diff(table.file_of_each_row()[rows]) != 0, False)
     values: dict[str, Any] = {}
-    for field, choice in chosen.items():
-        if (value := fields.read(field, choice, rows)) is not None:
-            ordering = field in _ORDERING and choice.names[0].lower() not in chosen
-            values[choice.names[0].lower() if ordering else field] = value = trees.take(value, rows)
+    for field, selection in chosen.items():
+        if (value := fields.read(field, selection, rows)) is not None:
+            ordering = field in _ORDERING and selection.names[0].lower() not in chosen
+            values[selection.names[0].lower() if ordering else field] = value = take(value, rows)
             if field == "step" and np.ndim(value) == 1:
                 cut[:-1] |= (value[1:] < value[:-1]) & (value[1:] == value.min())
     if not values:

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 import relive
+from relive._trees import by_name, leaves, tree_map
 from relive.errors import ArgumentError, FieldError
 from relive.formats.files.progress import Bar
 from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path
 from relive.formats.report import Report
-from relive.formats.tables import trees
-from relive.formats.tables.columns import Array, all_different
+from relive.formats.tables.columns import Array, all_different, take
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
-_BYTES_PER_WRITE = 1 << 20
+_BYTES_PER_WRITE = 1 << 24
 
 
 @dataclass
@@ -75,14 +75,14 @@ def transformed(parts: Iterable[Steps], transform: Transform, report: Report) ->
     for part in parts:
         ended = part.cut | flagged(part.fields, len(part))
         for rows in episode_rows(part.episode):
-            result = transform(trees.take(part.fields, rows))
+            result = transform(take(part.fields, rows))
             if result is None:
                 report.leave_out("episodes for which transform gave None")
                 continue
-            fields = trees.mapped(_as_array, result) if isinstance(result, Mapping) else {}
-            lengths = {array.shape[:1] for _, array in trees.leaves(fields)}
+            fields = tree_map(_as_array, result) if isinstance(result, Mapping) else {}
+            lengths = {array.shape[:1] for _, array in leaves(fields)}
             if len(lengths) != 1 or () in lengths:
-                shapes = {name: array.shape for name, array in trees.by_name(fields).items()}
+                shapes = {name: array.shape for name, array in by_name(fields).items()}
                 raise ArgumentError(
                     "transform must return None, or a dict of arrays with a row for each step, "
                     f"not {shapes or type(result).__name__}."
@@ -97,44 +97,35 @@ def _as_array(value: Any) -> Array:
 
 
 def new_buffer(
-    parts: Iterable[Steps], options: Mapping[str, Any], report: Report
+    parts: Iterable[Steps], options: Mapping[str, Any], report: Report, count: Callable[[], int]
 ) -> relive.ReplayBuffer:
-    """A buffer that holds `parts`. If that fails, no mapped folder is left behind."""
+    """A buffer that holds `parts`. If that fails, no mapped folder is left behind.
+
+    A mapped buffer cannot grow. Unless `count` gives a bound on the steps, all are read first.
+    """
     options = {"capacity": None, **options}
     if options.get("path") is not None and options["capacity"] is None:
-        parts = list(parts)
-        options["capacity"] = max(1, sum(map(len, parts)))
+        if not (room := count()):
+            parts = list(parts)
+            room = sum(map(len, parts))
+        options["capacity"] = max(1, room)
     remaining = iter(parts)
     first = next(remaining, None)
     if first is not None and first.storage:
         options["fields"] = _with_storage(options.get("fields") or {}, first.storage)
     with _tidied_on_failure(options.get("path")), Bar("Storing", None) as bar:
-        buffer = _empty_buffer(options, len(first or ()))
+        buffer = relive.ReplayBuffer(**options)
         if first is not None:
             buffer.metadata, remaining = first.metadata, chain([first], remaining)
         del first
         streams = _private_streams()
         for part in remaining:
             with _naming(part):
-                for ids in _write(buffer, part, streams, _steps_per_write(part)):
+                for ids in _write(buffer, part, streams):
                     bar.advance(len(ids))
             report.count += len(part)
     _mention_overflow(buffer, report.count, report)
     return buffer
-
-
-def _empty_buffer(options: dict[str, Any], expected: int) -> relive.ReplayBuffer:
-    if not expected or options["capacity"] is not None or options.get("max_episodes") is not None:
-        return relive.ReplayBuffer(**options)
-    buffer = relive.ReplayBuffer(**{**options, "capacity": expected})
-    buffer.resize(None)  # It keeps its room, and so need not move its rows as it fills.
-    return buffer
-
-
-def _steps_per_write(steps: Steps) -> int:
-    """Few enough that the buffer's copy of them stays in the cache."""
-    nbytes = sum(array.nbytes for _, array in trees.leaves(steps.fields))
-    return len(steps) * _BYTES_PER_WRITE // (nbytes + 1) + 1
 
 
 def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) -> None:
@@ -143,7 +134,7 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
     stored = {name: relive.Field(kept.shape, kept.dtype) for name, kept in buffer.fields.items()}
     scratch = None
     for part in parts:
-        names = trees.by_name(part.fields)
+        names = by_name(part.fields)
         if scratch is None:
             scratch = relive.ReplayBuffer(1, fields={k: v for k, v in stored.items() if k in names})
         with _naming(part):
@@ -153,7 +144,7 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
         try:
             for part in parts:
                 with _naming(part):
-                    for ids in _write(buffer, part, streams, len(part)):
+                    for ids in _write(buffer, part, streams):
                         written.append(ids)
         except BaseException:
             if written:
@@ -164,7 +155,7 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
 
 
 def _with_storage(given: Mapping[str, Any], storage: dict[str, relive.Field]) -> dict[str, Any]:
-    """The user's `fields=`, and the file's wishes for the fields that those do not mention."""
+    """The user's `fields=`, and the file's settings for the fields that those do not mention."""
     if not isinstance(given, Mapping):
         return given
     mentioned = {str(name).split(".")[0].removeprefix("next_") for name in given}
@@ -211,66 +202,20 @@ def _private_streams() -> Iterator[int]:
     return iter(range(start, 1 << 62, 1 << 32))
 
 
-def _write(
-    buffer: relive.ReplayBuffer, steps: Steps, streams: Iterator[int], most: int
-) -> Iterator[Array]:
-    """Write the steps, at most `most` in a call, and give the ids of each call."""
+def _write(buffer: relive.ReplayBuffer, steps: Steps, streams: Iterator[int]) -> Iterator[Array]:
+    """Write the steps, a few at a time since the buffer copies them, and give the ids."""
     if not len(steps):
         return
+    nbytes = sum(array.nbytes for _, array in leaves(steps.fields))
+    most = len(steps) * _BYTES_PER_WRITE // (nbytes + 1) + 1
     changes = np.append(np.diff(steps.episode) != 0, True)
-    if not all_different(steps.episode[changes]):
-        yield from _write_interleaved(buffer, steps, next(streams), most)
-        return
-    stream, start = next(streams), 0
-    stops = changes & ~flagged(steps.fields, len(steps))
-    stops[_cut_by_next_value(buffer, steps, np.flatnonzero((stops & steps.cut)[:-1]))] = False
-    stops[-1] = True
-    for stop in (np.flatnonzero(stops) + 1).tolist():
-        for at in range(start, stop, most):
-            rows = slice(at, min(at + most, stop))
-            yield buffer.extend(trees.take(steps.fields, rows), stream=stream)
-        if steps.cut[stop - 1]:
-            buffer.end_episode(stream)
-        else:
-            stream += 1
-        start = stop
-
-
-def _cut_by_next_value(buffer: relive.ReplayBuffer, steps: Steps, rows: Array) -> Array:
-    """Those of `rows` that the buffer will cut by itself, as `next_obs` is not the next `obs`."""
-    differs = np.zeros(len(rows), bool)
-    following = dict(trees.leaves(steps.fields.get("next_obs", {}), ("obs",)))
-    stored = buffer.fields
-    for path, own in trees.leaves(steps.fields.get("obs", {}), ("obs",)) if len(rows) else ():
-        if path in following and following[path].shape == own.shape and own.dtype.kind != "c":
-            # Before the first write the dtype is unknown, so compare as coarsely as any could.
-            dtype = stored[name].dtype if (name := trees.dotted(path)) in stored else np.float16
-            with np.errstate(all="ignore"):
-                this, that = following[path][rows].astype(dtype), own[rows + 1].astype(dtype)
-            differs |= ((this < that) | (this > that)).reshape(len(rows), -1).any(axis=1)
-    return rows[differs]
-
-
-def _write_interleaved(
-    buffer: relive.ReplayBuffer, steps: Steps, base: int, most: int
-) -> Iterator[Array]:
-    """Keep the order of the rows, with a stream for each episode."""
-    episode = np.unique(steps.episode, return_inverse=True)[1]
-    numbers, start = episode.tolist(), 0
-    while start < len(numbers):
-        stop, limit = start + 1, min(start + most, len(numbers))
-        while stop < limit and numbers[stop] == numbers[start]:
-            stop += 1
-        if stop > start + 1:
-            fields = trees.take(steps.fields, slice(start, stop))
-            yield buffer.extend(fields, stream=base + numbers[start])
-        else:
-            seen = {numbers[start]}
-            while stop < limit and numbers[stop] not in seen:
-                seen.add(numbers[stop])
-                stop += 1
-            fields = trees.take(steps.fields, slice(start, stop))
-            yield buffer.add_vector(fields, streams=base + episode[start:stop])
-        for number in episode[start:stop][steps.cut[start:stop]].tolist():
-            buffer.end_episode(base + number)
-        start = stop
+    if all_different(steps.episode[changes]):  # An episode that follows a flag keeps the stream.
+        unflagged = changes & ~flagged(steps.fields, len(steps))
+        stream = next(streams) + np.cumsum(unflagged) - unflagged
+    else:
+        stream = next(streams) + np.unique(steps.episode, return_inverse=True)[1]
+    for start in range(0, len(steps), most):
+        rows = slice(start, start + most)
+        yield buffer.extend(take(steps.fields, rows), stream=stream[rows])
+        for number in stream[rows][steps.cut[rows]].tolist():
+            buffer.end_episode(number)

@@ -1,8 +1,10 @@
-"""CSV and its kin. `dialect` finds the layout, and `reading` the cells, with `blocks` and `scanner`
-as its compiled short cut."""
+"""CSV and its kin: any separator, decimal commas, and titles above the header."""
 
-from relive.formats.steps.csv.dialect import sniff
-from relive.formats.steps.csv.reading import read
+from functools import partial
+
+from relive.formats.entries import StepFormat
+from relive.formats.steps.csv.reading import claims, read
 from relive.formats.steps.csv.writing import write
 
-__all__ = ["read", "sniff", "write"]
+FORMAT = StepFormat("csv", claims, read, write, aliases=("coach",))
+TSV = StepFormat("tsv", claims, read, partial(write, separator="\t"))

@@ -1,48 +1,48 @@
-"""Reading CSV and its kin: any separator, decimal commas, and titles above the header.
-
-Python's `csv` module decides what a file means. Blocks of regular lines take a compiled short cut.
-"""
+"""Python's `csv` module decides what a file means, and PyArrow splits the regular blocks."""
 
 import csv
 import io
-import re
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from relive.errors import FormatError
 from relive.formats.files.records import MAX_RECORD_BYTES
 from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
 from relive.formats.report import Report
-from relive.formats.steps.csv.dialect import (
+from relive.formats.steps.csv.blocks import split_regular
+from relive.formats.tables.arrow import column_of
+from relive.formats.tables.cells import from_values
+from relive.formats.tables.columns import Table
+from relive.formats.tables.dialect import (
     SAMPLE_SIZE,
     Dialect,
     lacks_header,
     long_cells,
-    sniff,
     too_long,
 )
-from relive.formats.tables.cells import from_values
-from relive.formats.tables.columns import Table
-from relive.formats.tables.layout import LAYOUT_COLUMN, LAYOUT_START
-from relive.formats.tables.names import Names
-from relive.formats.tables.threads import THREADS
-
-if TYPE_CHECKING:
-    from relive.formats.steps.csv.blocks import Block
-
-    _Scan = tuple[bytes, Future[Block | None]]
+from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START
+from relive.formats.tables.mapping import ColumnMapping
+from relive.formats.tables.options import Options
 
 BLOCK_SIZE = 1 << 22
 
 
-def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
-    dialect = sniff(source, names)
+def claims(probe: Probe) -> bool:
+    """A file that was merely found in a folder must have names with a meaning, and not in prose."""
+    dialect = probe.dialect if probe.carrier == "text" else None
+    if dialect is None or (len(dialect.header) < 2 and not dialect.recognised):
+        return False
+    in_prose = dialect.header_line > 1 and probe.source.suffix not in (".csv", ".tsv")
+    return probe.source.named or (probe.describes_steps(dialect.header) and not in_prose)
+
+
+def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
+    source, dialect = probe.source, probe.dialect
     if dialect is None or lacks_header(dialect):
         raise FormatError(
             f"{source} has no line of column names. Add one; or, if its columns are named by "
@@ -50,7 +50,7 @@ def read(source: Source, names: Names, report: Report) -> Iterator[Table]:
         )
     if dialect.mark == dialect.separator:
         report.note(f"The commas within the numbers of {source} were read as decimal marks.")
-    return _Reader(source, dialect, names).tables()
+    return _Reader(source, dialect, options.mapping).tables()
 
 
 def _block_size(columns: int) -> int:
@@ -58,10 +58,10 @@ def _block_size(columns: int) -> int:
 
 
 class _Reader:
-    def __init__(self, source: Source, dialect: Dialect, names: Names) -> None:
+    def __init__(self, source: Source, dialect: Dialect, mapping: ColumnMapping) -> None:
         self._source, self._dialect, self._line = source, dialect, dialect.header_line
         self._names = [name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)]
-        self._uses = [names.use(name) for name in self._names]
+        self._uses = [mapping.use(name) for name in self._names]
         self._faulty: set[str] = set()
         seen: set[str] = set()
         for name in self._names:
@@ -71,75 +71,54 @@ class _Reader:
 
     def tables(self) -> Iterator[Table]:
         with closing(self._blocks()) as blocks:
-            yield self._carefully(next(blocks, b""), blocks)
-            if (second := next(blocks, None)) is None:
-                return
-            with closing(self._scanned(chain([second], blocks))) as scanned:
-                for text, scan in scanned:
-                    table = self._table(scan.result())
-                    following = (text for text, _ in scanned)
-                    yield self._carefully(text, following) if table is None else table
+            yield self._carefully(next(blocks, ""), blocks)
+            for text in blocks:
+                table = self._quickly(text)
+                yield self._carefully(text, blocks) if table is None else table
 
-    def _blocks(self) -> Generator[bytes, None, None]:
-        """Whole lines below the header, as UTF-8 with "\\n" line ends. The first block is small."""
-        source, size = self._source, SAMPLE_SIZE
-        # Decoding is slow, and is needed only to find the lines of other files than these.
-        is_plain = (
-            source.encoding.startswith("utf-8")
-            and source.head.count(b"\n") >= self._dialect.header_line
-            and not re.search(rb"\r[^\n]", source.head)
-        )
-        file: Any
-        with source.open() if is_plain else source.open_text() as file:
+    def _blocks(self) -> Generator[str, None, None]:
+        """Whole lines below the header. The first block is small: a small file needs no Arrow."""
+        with self._source.open_text() as file:
             for _ in range(self._dialect.header_line):
                 file.readline()
+            size = SAMPLE_SIZE
             while text := file.read(size):
                 if len(rest := file.readline(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
-                    raise too_long(source, self._line)
-                text = text + rest if is_plain else (text + rest).encode(errors="surrogateescape")
-                yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+                    raise too_long(self._source, self._line)
+                yield text + rest
                 size = _block_size(len(self._names))
 
-    def _scanned(self, blocks: Iterator[bytes]) -> "Generator[_Scan, None, None]":
-        """Each block with its scan, which threads do a little ahead."""
-        from relive.formats.steps.csv.blocks import scanned  # It loads Numba.
-
-        how = self._dialect.separator, self._dialect.mark, self._uses
-        ahead: deque[_Scan] = deque()
-        with ThreadPoolExecutor(THREADS) as pool:
-            for text in blocks:
-                ahead.append((text, pool.submit(scanned, text, *how)))
-                if len(ahead) > THREADS + 1:
-                    yield ahead.popleft()
-            yield from ahead
-
-    def _table(self, block: "Block | None") -> Table | None:
+    def _quickly(self, text: str) -> Table | None:
         """The block's table, or None unless its lines are rows like those before them."""
+        block = split_regular(text, self._dialect.separator, len(self._names))
         if block is None:
             return None
-        columns = dict(zip(self._names, block.columns, strict=True))
+        columns = {
+            name: column_of(cells, use, self._dialect.mark)
+            for name, cells, use in zip(self._names, block.columns, self._uses, strict=True)
+        }
         if any(column.fault and name not in self._faulty for name, column in columns.items()):
             return None
         table = Table(columns, [str(self._source)], block.lines + self._line)
         self._line += block.line_count
         return table
 
-    def _carefully(self, text: bytes, following: Iterator[bytes]) -> Table:
+    def _carefully(self, text: str, following: Iterator[str]) -> Table:
         rows, numbers, short = self._split(text, following)
         cells: list[Any] = list(zip(*rows, strict=True)) or [()] * len(self._names)
-        layout = None
-        if rows and self._names[-1] == LAYOUT_COLUMN and rows[0][-1].startswith(LAYOUT_START):
-            layout, cells[-1] = rows[0][-1], [None] * len(rows)
+        manifest = None
+        if rows and self._names[-1] == MANIFEST_COLUMN and rows[0][-1].startswith(MANIFEST_START):
+            manifest, cells[-1] = rows[0][-1], [None] * len(rows)
         columns = {
             name: from_values(column, use, self._dialect.mark)
             for name, column, use in zip(self._names, cells, self._uses, strict=True)
         }
         self._faulty |= {name for name, column in columns.items() if column.fault}
         lines = np.array(numbers, np.int64)
-        return Table(columns, [str(self._source)], lines, short=short, layout=layout)
+        return Table(columns, [str(self._source)], lines, short=short, manifest=manifest)
 
     def _split(
-        self, text: bytes, following: Iterator[bytes]
+        self, text: str, following: Iterator[str]
     ) -> tuple[list[list[str]], list[int], list[int]]:
         """The block's rows, their lines, and which were short.
 
@@ -147,9 +126,9 @@ class _Reader:
         """
         line_count, width = 0, len(self._names)
 
-        def lines_of(block: bytes) -> list[str]:
+        def lines_of(block: str) -> list[str]:
             nonlocal line_count
-            lines = io.StringIO(block.decode(errors="surrogateescape")).readlines()
+            lines = io.StringIO(block).readlines()
             line_count += len(lines)
             return lines
 

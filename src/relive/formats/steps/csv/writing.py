@@ -8,9 +8,10 @@ import numpy as np
 
 from relive.formats.files.output import atomic_file
 from relive.formats.files.progress import Bar
+from relive.formats.report import Report
 from relive.formats.tables.columns import Array
 from relive.formats.tables.export import Export
-from relive.formats.tables.layout import LAYOUT_COLUMN
+from relive.formats.tables.manifest import MANIFEST_COLUMN
 
 MAX_COLUMNS_OF_A_FIELD = 512
 
@@ -18,14 +19,14 @@ MAX_COLUMNS_OF_A_FIELD = 512
 _ROUNDED_TWICE = np.array(0x15AE43FD, np.uint32).view(np.float32)
 
 
-def write(export: Export, path: Path, separator: str = ",") -> None:
+def write(export: Export, path: Path, report: Report, separator: str = ",") -> None:
     export.refuse_complex("CSV")
-    layout = export.layout(_column_names)
+    manifest = export.manifest(_column_names)
     with atomic_file(path) as file, Bar("Writing", len(export.ids)) as bar:
-        file.write(_line([*export.columns(layout, slice(0)), LAYOUT_COLUMN], separator))
-        description = _line([layout.to_json()], separator).decode().removesuffix("\n")
+        file.write(_line([*export.columns(manifest, slice(0)), MANIFEST_COLUMN], separator))
+        description = _line([manifest.to_json()], separator).decode().removesuffix("\n")
         for rows in export.pieces(1 << 19):
-            cells = [_cells(array) for array in export.columns(layout, rows).values()]
+            cells = [_cells(array) for array in export.columns(manifest, rows).values()]
             cells.append([description, *[""] * (len(cells[0]) - 1)])
             file.write("\n".join([*map(separator.join, zip(*cells, strict=True)), ""]).encode())
             description = ""

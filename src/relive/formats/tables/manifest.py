@@ -1,4 +1,4 @@
-"""The description in relive's own files of steps, by which they read back exactly."""
+"""The manifest in relive's own files of steps, by which they read back exactly."""
 
 import json
 from dataclasses import replace
@@ -9,16 +9,16 @@ import numpy as np
 
 import relive
 from relive._migration import Format
+from relive._trees import dotted, nest
 from relive.errors import FormatError
 from relive.formats.report import Report
-from relive.formats.tables import trees
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table
 from relive.formats.tables.loading import Steps, mention_lost_starts
 
 FORMAT = Format[dict[str, Any]]()
-LAYOUT_COLUMN = "relive"
-LAYOUT_START = '{"format":"relive-steps"'
+MANIFEST_COLUMN = "relive"
+MANIFEST_START = '{"format":"relive-steps"'
 
 
 class Stored(msgspec.Struct, omit_defaults=True):
@@ -32,7 +32,7 @@ class Stored(msgspec.Struct, omit_defaults=True):
     compress: bool = False
 
 
-class Layout(msgspec.Struct):
+class Manifest(msgspec.Struct):
     """`episode`, `step` and `cut` name the columns that keep the boundaries."""
 
     fields: list[Stored]
@@ -51,17 +51,15 @@ def restored(table: Table, report: Report, wanted: bool = True) -> Steps | None:
 
     A newer version is refused even where they are not `wanted`, as its columns may mean more.
     """
-    if table.layout is None:
+    if table.manifest is None:
         return None
     try:
-        body = json.loads(table.layout)
+        body = json.loads(table.manifest)
         FORMAT.migrate(body, body["version"], table.name)
-        layout = msgspec.convert(body, Layout)
+        manifest = msgspec.convert(body, Manifest)
         storage = {
-            trees.dotted(tuple(kept.path)): relive.Field(
-                None, kept.dtype, kept.stack_axis, kept.compress
-            )
-            for kept in layout.fields
+            dotted(tuple(kept.path)): relive.Field(None, kept.dtype, kept.stack_axis, kept.compress)
+            for kept in manifest.fields
         }
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         if isinstance(error, FormatError):
@@ -69,22 +67,22 @@ def restored(table: Table, report: Report, wanted: bool = True) -> Steps | None:
         raise FormatError(
             f"{table.name} has a damaged description of its fields: {error}"
         ) from None
-    expected = {layout.episode, layout.step, layout.cut}
-    expected.update(name for kept in layout.fields for name in kept.columns)
-    if not wanted or table.columns.keys() - {LAYOUT_COLUMN} != expected - {LAYOUT_COLUMN}:
+    expected = {manifest.episode, manifest.step, manifest.cut}
+    expected.update(name for kept in manifest.fields for name in kept.columns)
+    if not wanted or table.columns.keys() - {MANIFEST_COLUMN} != expected - {MANIFEST_COLUMN}:
         return None
     try:
-        episode = _ids(table.columns[layout.episode])
-        step, cut = (_values(table.columns[name]) for name in (layout.step, layout.cut))
-        fields = trees.nest((tuple(kept.path), _array(table, kept)) for kept in layout.fields)
+        episode = _ids(table.columns[manifest.episode])
+        step, cut = (_values(table.columns[name]) for name in (manifest.step, manifest.cut))
+        fields = nest((tuple(kept.path), _array(table, kept)) for kept in manifest.fields)
     except _Edited:
         return None
     order = np.argsort(episode, kind="stable")
     if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) != 1)).any():
         return None
     mention_lost_starts(episode, step, report)
-    wishes = {name: replace(field, dtype=None) for name, field in storage.items()}
-    return Steps(fields, episode, cut.astype(bool), table.name, wishes, layout.metadata)
+    settings = {name: replace(field, dtype=None) for name, field in storage.items()}
+    return Steps(fields, episode, cut.astype(bool), table.name, settings, manifest.metadata)
 
 
 class _Edited(Exception):

@@ -10,7 +10,7 @@ from relive.errors import ArgumentError
 from relive.formats.files.sources import natural_order
 from relive.formats.tables.cells import Use
 
-Wishes = Mapping[str, str | Sequence[str] | None]
+Columns = Mapping[str, str | Sequence[str] | None]
 
 _STATES = "obs observation observations state states state_feature state_features context s"
 USUAL = {
@@ -43,7 +43,7 @@ _NUMBERED = re.compile(r"(.*?)[\s_.\[(-]*([0-9]{1,9})[\])]?")
 _INDEX = re.compile(r"|unnamed: ?\d+(\.\d+)?|__index_level_\d+__", re.I)
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """The columns of one field: one alone, several to `stack`, or one for each of `keys`."""
 
     names: list[str]
@@ -72,58 +72,60 @@ def is_index(name: str) -> bool:
     return bool(_INDEX.fullmatch(name.strip()))
 
 
-class Names:
-    """The user's wishes, checked, and the choices that follow from them for any header."""
+class ColumnMapping:
+    """The user's `columns=`, checked, and the columns that each field then has in any header."""
 
-    def __init__(self, wishes: Wishes | None) -> None:
-        if not isinstance(wishes, Mapping | None):
-            raise ArgumentError(f'columns must be like {{"obs": "state_*"}}, not {wishes!r}.')
-        self.wishes: dict[str, list[str]] = {}
+    def __init__(self, columns: Columns | None = None) -> None:
+        if not isinstance(columns, Mapping | None):
+            raise ArgumentError(f'columns must be like {{"obs": "state_*"}}, not {columns!r}.')
+        self.given: dict[str, list[str]] = {}
         self._lists: set[str] = set()
-        for field, wish in (wishes or {}).items():
-            patterns = list(wish) if isinstance(wish, list | tuple) else [wish] * (wish is not None)
+        for field, value in (columns or {}).items():
+            patterns = (
+                list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
+            )
             if not all(isinstance(text, str) for text in (field, *patterns)):
                 raise ArgumentError(
                     "columns must map each field to a name, a glob, a list of them or None, "
-                    f"not {field!r} to {wish!r}."
+                    f"not {field!r} to {value!r}."
                 )
-            self.wishes[field] = list(map(str, patterns))
-            self._lists |= {field} if isinstance(wish, list | tuple) else set()
+            self.given[field] = list(map(str, patterns))
+            self._lists |= {field} if isinstance(value, list | tuple) else set()
 
     def role(self, name: str) -> str | None:
         """The field that a column of this name would probably go to."""
-        for field, patterns in self.wishes.items():
+        for field, patterns in self.given.items():
             if any(_matches(pattern, [name]) for pattern in patterns):
                 return field
         role = usual_role(name)
-        return None if role in self.wishes else role
+        return None if role in self.given else role
 
     def use(self, name: str) -> Use:
         uses = {"episode": Use.LABEL, "stream": Use.LABEL, "step": Use.ORDER}
         return uses.get(self.role(name) or "", Use.VALUE)
 
-    def choose(self, header: Iterable[str], where: str) -> tuple[dict[str, Choice], list[str]]:
+    def choose(self, header: Iterable[str], where: str) -> tuple[dict[str, Selection], list[str]]:
         """The columns of each field that has a meaning or was asked for, and those left over."""
         names = [name for name in header if not is_index(name)]
-        chosen = self._wished(names, where)
-        taken = {name for choice in chosen.values() for name in choice.names}
-        unwanted = {key_of(field) for field, patterns in self.wishes.items() if not patterns}
+        chosen = self._given_columns(names, where)
+        taken = {name for selection in chosen.values() for name in selection.names}
+        unwanted = {key_of(field) for field, patterns in self.given.items() if not patterns}
         free = [name for name in names if name not in taken and key_of(name) not in unwanted]
         for role in (*(role for role in USUAL if role != "next_obs"), "next_obs"):
-            if role in self.wishes:
+            if role in self.given:
                 continue
-            choice = _successors(chosen.get("obs"), free) if role == "next_obs" else None
-            if choice := choice or _usual(role, free):
-                chosen[role] = choice
-                used = set(choice.names)
+            selection = _successors(chosen.get("obs"), free) if role == "next_obs" else None
+            if selection := selection or _usual(role, free):
+                chosen[role] = selection
+                used = set(selection.names)
                 free = [name for name in free if name not in used]
         return chosen, free
 
-    def _wished(self, names: list[str], where: str) -> dict[str, Choice]:
-        named = {p for patterns in self.wishes.values() for p in patterns if p in names}
+    def _given_columns(self, names: list[str], where: str) -> dict[str, Selection]:
+        named = {p for patterns in self.given.values() for p in patterns if p in names}
         unnamed = [name for name in names if name not in named]
         chosen = {}
-        for field, patterns in self.wishes.items():
+        for field, patterns in self.given.items():
             found: list[str] = []
             for pattern in patterns:
                 if not (matches := [pattern] if pattern in named else _matches(pattern, unnamed)):
@@ -134,7 +136,7 @@ class Names:
                 found += matches
             if found:
                 several = len(found) > 1 or field in self._lists or _is_glob(patterns[0], names)
-                chosen[field] = Choice(
+                chosen[field] = Selection(
                     found, stack=several and field not in USUAL.keys() - _VECTORS
                 )
         return chosen
@@ -162,7 +164,7 @@ def _in_order(names: list[str]) -> list[str]:
     return sorted(names, key=lambda name: (ranks[stems[name]], natural_order(name.lower())))
 
 
-def _successors(obs: Choice | None, free: list[str]) -> Choice | None:
+def _successors(obs: Selection | None, free: list[str]) -> Selection | None:
     """The columns that are named after those of the observation, in their order."""
     by_key = {key_of(name): name for name in free}
     for form in ("next{}", "new{}", "{}next") if obs else ():
@@ -172,27 +174,27 @@ def _successors(obs: Choice | None, free: list[str]) -> Choice | None:
     return None
 
 
-def _usual(role: str, free: list[str]) -> Choice | None:
+def _usual(role: str, free: list[str]) -> Selection | None:
     for usual in map(key_of, USUAL[role]):
         candidates = [name for name in free if key_of(name).startswith(usual)]
         if alone := [name for name in candidates if key_of(name) == usual]:
-            return Choice(alone[:1])
-        if role in _VECTORS and (choice := _parts(usual, candidates)):
-            return choice
+            return Selection(alone[:1])
+        if role in _VECTORS and (selection := _parts(usual, candidates)):
+            return selection
     if role.endswith("obs"):  # As in obs_x, obs_y.
         for usual in (name for name in USUAL[role] if len(name) > 2):
             prefix = re.compile(rf"{usual.replace('_', '[ _-]?')}[ _-](?!(.*[ _-])?next)", re.I)
             if found := [name for name in free if prefix.match(name)]:
-                return Choice(_in_order(found), stack=True)
+                return Selection(_in_order(found), stack=True)
     return None
 
 
-def _parts(usual: str, names: list[str]) -> Choice | None:
+def _parts(usual: str, names: list[str]) -> Selection | None:
     numbered = [
         (int(m[2]), n) for n in names if (m := _NUMBERED.fullmatch(n)) and key_of(m[1]) == usual
     ]
     if numbered:
-        return Choice([name for _, name in sorted(numbered)], stack=True)
+        return Selection([name for _, name in sorted(numbered)], stack=True)
     split = {name: re.split(r"[./]", name, maxsplit=1) for name in names}
     keyed = {n: parts[1] for n, parts in split.items() if parts[1:] and key_of(parts[0]) == usual}
-    return Choice(list(keyed), keys=list(keyed.values())) if keyed else None
+    return Selection(list(keyed), keys=list(keyed.values())) if keyed else None

@@ -12,7 +12,7 @@ from relive.formats.files.records import MAX_RECORD_BYTES
 from relive.formats.files.sources import Source
 from relive.formats.tables.cells import Use
 from relive.formats.tables.literals import decimal_mark, parse
-from relive.formats.tables.names import Names
+from relive.formats.tables.mapping import ColumnMapping
 
 SEPARATORS = (",", ";", "\t", "|")
 MAX_TITLE_LINES = 100
@@ -31,7 +31,7 @@ class Dialect:
     mark: str | None = None
 
 
-def sniff(source: Source, names: Names) -> Dialect | None:
+def sniff(source: Source, mapping: ColumnMapping) -> Dialect | None:
     """How the file is laid out, going by its start; None if it is not text."""
     lines: list[str] = []
     size = 0
@@ -43,23 +43,23 @@ def sniff(source: Source, names: Names) -> Dialect | None:
             size += len(line)
             if size > SAMPLE_SIZE and len(lines) > (MAX_TITLE_LINES if size < _MOST_SAMPLED else 1):
                 break
-    if not lines or "\0" in lines[0] or (dialect := _find_header(lines, names)) is None:
+    if not lines or "\0" in lines[0] or (dialect := _find_header(lines, mapping)) is None:
         return None
     sample = list(_rows(lines[dialect.header_line :], dialect.separator))
     if _has_row_names(sample, len(dialect.header)):
         dialect.header.insert(0, "")
-    counted = [names.use(name) is Use.VALUE for name in dialect.header]
+    counted = [mapping.use(name) is Use.VALUE for name in dialect.header]
     dialect.mark = decimal_mark(cell for row in sample for cell in compress(row, counted))
     return dialect
 
 
-def _find_header(lines: list[str], names: Names) -> Dialect | None:
+def _find_header(lines: list[str], mapping: ColumnMapping) -> Dialect | None:
     """The line and the separator that together give the most names with a meaning."""
     best, best_score = None, (-1, 0)
     for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
         for separator in [mark for mark in SEPARATORS if mark in line] or [",", " "]:
             row = _header_cells(line, separator)
-            known = sum(len(cell) < 200 and names.role(cell) is not None for cell in row)
+            known = sum(len(cell) < 200 and mapping.role(cell) is not None for cell in row)
             # Any sentence splits at spaces, so only a line of mostly known names counts there.
             if not any(row) or (separator == " " and 2 * known <= len(row)):
                 continue
