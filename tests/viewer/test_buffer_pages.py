@@ -13,7 +13,7 @@ from PIL import Image
 
 import relive
 from relive.viewer import _charts
-from relive.viewer._buffer import pages, survey
+from relive.viewer._buffer import pages, scans
 from tests.viewer.support import add_episode, crawl, get, mixed_buffer
 
 
@@ -69,13 +69,13 @@ def test_the_table_of_episodes_agrees_with_the_buffer(steps, capacity):
         elif event == "R":
             buffer.remove([max(new - 2, -1)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(survey, "STEPS_PER_PIECE", 7)
-        table = survey.episode_table(buffer)
+        patch.setattr(scans, "STEPS_PER_PIECE", 7)
+        table = scans.episode_table(buffer)
     found = zip(table.first_id, table.length, table.total_reward, table.whole, strict=True)
     assert [row[:3] for row in found if row[3]] == sorted(
         (episode.ids[0], episode.size, episode["reward"].sum()) for episode in buffer.episodes
     )
-    stats, endings = buffer.stats(), [survey.ENDINGS[index] for index in table.ending]
+    stats, endings = buffer.stats(), [scans.ENDINGS[index] for index in table.ending]
     assert (endings.count("cut"), endings.count("open")) == (stats["cuts"], stats["open_episodes"])
     assert table.length.sum() == len(buffer)
 
@@ -93,7 +93,7 @@ def test_values_that_are_not_finite_are_counted_and_lead_to_their_step(view):
 
 
 def test_a_sample_is_called_one_and_reading_every_step_finds_what_it_missed(view, monkeypatch):
-    monkeypatch.setattr(survey, "FLOAT_BYTES", 8000)
+    monkeypatch.setattr(scans, "FLOAT_BYTES", 8000)
     buffer, wide = relive.ReplayBuffer(500), np.zeros((500, 100), np.float32)
     wide[123, 4] = np.nan
     buffer.extend(wide=wide, reward=np.zeros(500))
@@ -113,8 +113,8 @@ def test_a_writer_that_evicts_during_a_pass_costs_only_the_steps_that_left():
         buffer.extend(reward=np.zeros(10))
         return buffer.get(ids).ids
 
-    row_bytes = survey.BYTES_PER_PIECE // 100
-    read = np.concatenate(list(survey.in_pieces(buffer, buffer.ids, row_bytes, read_while_writing)))
+    row_bytes = scans.BYTES_PER_PIECE // 100
+    read = np.concatenate(list(scans.in_pieces(buffer, buffer.ids, row_bytes, read_while_writing)))
     assert read.tolist() == list(range(read[0], 1000))
     assert 10 <= read[0] < 150
 

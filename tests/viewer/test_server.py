@@ -13,9 +13,9 @@ import pytest
 import relive
 from relive.viewer import Viewer
 from relive.viewer._app import is_own_host
-from relive.viewer._source import _without_secrets
+from relive.viewer._watcher import _without_secrets
 from tests.episodes.conftest import cluster  # noqa: F401
-from tests.support import ROOT
+from tests.support import ROOT, python
 from tests.viewer.support import add_episode, crawl, get, graded_store, mixed_buffer
 
 
@@ -79,6 +79,15 @@ def test_data_of_the_first_release_is_shown_and_not_migrated(tmp_path, name):
     assert {answer.status for answer in answers.values()} == {200}
     assert "/episode" in {urlsplit(path).path for path in answers}
     assert contents() == before
+
+
+def test_a_store_that_the_first_release_is_writing_is_followed(view, tmp_path, release_env):
+    path = shutil.copy(ROOT / "tests/compatibility/format-1/store.db", tmp_path)
+    with relive.EpisodeStore(path, read_only=True) as handle:
+        urls = view(path), view(handle)
+        add = "import relive; relive.EpisodeStore('store.db').add(id='newer', task='t', quality=9)"
+        python("-c", add, cwd=tmp_path, **release_env)
+        assert [get(url, "/episode", id="newer").status for url in urls] == [200, 200]
 
 
 def test_looking_at_a_buffer_draws_nothing(view):

@@ -66,7 +66,7 @@ def test_a_plain_step_shows_every_key_and_summarises_tokens():
     step = {"note": "n" * 50, "action": "go", "agent": "coder", "token_ids": np.arange(5000)}
     (turn,) = turns_of([step])
     assert texts(turn) == ["go", "n" * 50]
-    assert turn.facts == {"agent": "coder"}
+    assert turn.scalars == {"agent": "coder"}
     assert turn.extras[0].shown()[0].startswith("int64[5000] from 0 to 4,999")
 
 

@@ -11,12 +11,10 @@ from werkzeug.exceptions import HTTPException
 
 from relive.episodes import EpisodeStore
 from relive.errors import ReliveError
-from relive.steps import ReplayBuffer
-from relive.viewer import _addresses, _charts, _text
+from relive.viewer import _text, _urls
 from relive.viewer._buffer import pages as buffer_pages
-from relive.viewer._buffer import survey
-from relive.viewer._source import Source
 from relive.viewer._store import pages as store_pages
+from relive.viewer._watcher import Watcher
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -30,7 +28,7 @@ _HEADERS = {
 }
 
 
-def create_app(source: Source, host: str, *, public: bool) -> Flask:
+def create_app(source: Watcher, host: str, *, public: bool) -> Flask:
     """The pages of `source`, for a server on `host`, which other machines reach if `public`."""
     app = Flask(__name__)
     pages = store_pages if isinstance(source.current(), EpisodeStore) else buffer_pages
@@ -42,9 +40,7 @@ def create_app(source: Source, host: str, *, public: bool) -> Flask:
         "lstrip_blocks": True,
     }
     app.jinja_env.filters.update(_text.FILTERS)
-    app.jinja_env.globals.update(
-        source=source, tabs=pages.TABS, link=_addresses.link, here=_addresses.here
-    )
+    app.jinja_env.globals.update(source=source, tabs=pages.TABS, link=_urls.link, here=_urls.here)
 
     @app.before_request
     def admit() -> Response | None:
@@ -52,7 +48,7 @@ def create_app(source: Source, host: str, *, public: bool) -> Flask:
             message = "This viewer does not answer to that name. Open the address that it printed."
             return Response(message, 403, mimetype="text/plain")
         if request.endpoint not in (None, "static"):
-            g.source, g.container = source, source.current()
+            g.container = source.current()
         return None
 
     @app.after_request
@@ -70,19 +66,7 @@ def create_app(source: Source, host: str, *, public: bool) -> Flask:
     def explain(error: ReliveError) -> tuple[str, int]:
         return render_template("error.html", title="Cannot read the data", message=str(error)), 503
 
-    _warm_up(app, source)
     return app
-
-
-def _warm_up(app: Flask, source: Source) -> None:
-    """Load templates, fonts and kernels now, so that the first page is as quick as the others."""
-    container = source.current()
-    unused = "buffer_" if isinstance(container, EpisodeStore) else "store_"
-    for name in app.jinja_env.list_templates(filter_func=lambda name: not name.startswith(unused)):
-        app.jinja_env.get_template(name)
-    _charts.lines([0, 1], [[0, 1]])
-    if isinstance(container, ReplayBuffer):
-        survey.warm_up(container)
 
 
 def is_own_host(header: str, host: str, *, public: bool) -> bool:

@@ -11,14 +11,16 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from relive._arguments import whole
 from relive.errors import ArgumentError
 from relive.viewer._app import create_app
-from relive.viewer._source import Source, Viewable
+from relive.viewer._watcher import Viewable, Watcher
 
 
 class Viewer:
-    """Serves the pages in the background until `close`, or the end of a `with` block.
+    """Serves the pages from a background thread, until `close` or the end of a `with` block.
 
-    `source` is a `ReplayBuffer`, an `EpisodeStore`, or whatever `relive.read` takes, with its
-    `read_options`. The port 0 picks a free one. `url` is the address to open.
+    It takes the arguments of `serve`, and raises the same errors, but picks a free port by default.
+
+    Attributes:
+        url: The address to open in a browser.
     """
 
     def __init__(
@@ -27,8 +29,8 @@ class Viewer:
         with _listening(host, port) as listener:
             address, port = listener.getsockname()[:2]
             bound = ipaddress.ip_address(address)
-            self._source = Source(source, read_options)
-            app = create_app(self._source, host, public=not bound.is_loopback)
+            self._watcher = Watcher(source, read_options)
+            app = create_app(self._watcher, host, public=not bound.is_loopback)
             self._server = make_server(
                 address, port, app, threaded=True, request_handler=_Handler, fd=listener.fileno()
             )
@@ -44,7 +46,7 @@ class Viewer:
         """Stop serving, and let go of what the viewer opened itself."""
         self._server.shutdown()
         self._thread.join()
-        self._source.close()
+        self._watcher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -59,14 +61,28 @@ class Viewer:
 def serve(
     source: Viewable, *, port: int = 8000, host: str = "127.0.0.1", **read_options: Any
 ) -> None:
-    """Print the address of a `Viewer`, and serve until Ctrl-C."""
+    """Show a buffer or a store in a read-only web page: print its address, and serve until Ctrl-C.
+
+    The pages follow the data as it is written. They count no draw, and migrate nothing.
+
+    Args:
+        source: A `ReplayBuffer`, an `EpisodeStore`, or a path or URL that `relive.read` takes.
+        port: 0 picks a free one.
+        host: The address to listen on. There is no password, so with "0.0.0.0" whoever can reach
+            the port can read the data.
+        read_options: For `relive.read`, such as `columns=` or `time_limit=`.
+
+    Raises:
+        ArgumentError: The port is in use, or `source` is something else.
+        FormatError: The file cannot be read.
+    """
     with (
         Viewer(source, port=port, host=host, **read_options) as viewer,
         contextlib.suppress(KeyboardInterrupt),
     ):
         if viewer._public:
             print(f"There is no password: whoever can reach {host} can read this data.")
-        print(f"Viewing {viewer._source.name} at {viewer.url} (Ctrl-C stops)", flush=True)
+        print(f"Viewing {viewer._watcher.name} at {viewer.url} (Ctrl-C stops)", flush=True)
         while viewer._thread.is_alive():
             viewer._thread.join(0.5)  # on Windows, a wait with no timeout ignores Ctrl-C
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.viewer._addresses import label_text
+from relive.viewer._urls import label_text
 
 ABSENT = "\N{EN DASH}"
 MOST_ITEMS = 40

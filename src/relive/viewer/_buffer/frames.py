@@ -14,7 +14,7 @@ _MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageLayout:
     """How to take one step's array apart: its axes in the order planes, rows, columns, colours."""
 
     axes: tuple[int, ...]
@@ -31,7 +31,7 @@ class Picture:
         return out.getvalue()
 
 
-def picture_of(field: Field) -> Picture | None:
+def layout_of(field: Field) -> ImageLayout | None:
     """A grey or RGB image, channels first or last, or a stack of them; else None.
 
     Channels other than three count as a stack of grey frames.
@@ -53,7 +53,7 @@ def picture_of(field: Field) -> Picture | None:
     if len(axes) != 2 or min(shape[axis] for axis in axes) < _LEAST_SIDE:
         return None
     planes = int(np.prod([shape[axis] for axis in stack]))
-    return Picture((*stack, *axes, *colours), planes, shape[axes[0]], shape[axes[1]])
+    return ImageLayout((*stack, *axes, *colours), planes, shape[axes[0]], shape[axes[1]])
 
 
 def _as_bytes(pixels: Array) -> Array:

@@ -11,10 +11,10 @@ from relive._tensors import Array
 from relive.errors import IdError
 from relive.steps import Field, ReplayBuffer
 from relive.viewer import _charts, _text
-from relive.viewer._addresses import Page, whole
-from relive.viewer._buffer import survey
-from relive.viewer._buffer.frames import Picture, picture_of
-from relive.viewer._buffer.survey import ENDINGS
+from relive.viewer._buffer import scans
+from relive.viewer._buffer.frames import ImageLayout, layout_of
+from relive.viewer._buffer.scans import ENDINGS
+from relive.viewer._urls import Page, whole
 
 TABS = {"/": "Overview", "/episodes": "Episodes"}
 ROWS_PER_PAGE = 50
@@ -47,7 +47,7 @@ def explain_eviction(error: IdError) -> tuple[str, int]:
 @blueprint.get("/")
 def overview() -> str:
     buffer = _buffer()
-    table, priorities = survey.episode_table(buffer), survey.priorities(buffer)
+    table, priorities = scans.episode_table(buffer), scans.priorities(buffer)
     x, lengths = table.first_id[table.whole], table.length[table.whole]
     returns = None if table.total_reward is None else table.total_reward[table.whole]
     with np.errstate(all="ignore"):
@@ -79,15 +79,15 @@ def _spread_of(priorities: Array | None) -> dict[str, Any] | None:
     return {"chart": _charts.histogram(ordered), "quantiles": quantiles}
 
 
-def _field_rows(buffer: ReplayBuffer) -> list[tuple[str, Field, survey.Range]]:
-    ranges = survey.ranges(buffer, every_step=request.args.get("scan") == "all")
+def _field_rows(buffer: ReplayBuffer) -> list[tuple[str, Field, scans.Range]]:
+    ranges = scans.ranges(buffer, every_step=request.args.get("scan") == "all")
     fields = buffer.fields
     return [(name, fields[name], found) for name, found in ranges.items()]
 
 
 @blueprint.get("/episodes")
 def episodes() -> str:
-    table = survey.episode_table(_buffer())
+    table = scans.episode_table(_buffer())
     keys = {"episode": table.first_id, "length": table.length, "ending": table.ending}
     if table.total_reward is not None:
         keys["return"] = table.total_reward
@@ -127,18 +127,18 @@ def episode() -> str:
     """The episode around one step. A long one is shown a stretch at a time."""
     buffer, step_id = _buffer(), whole("step")
     first_id, index, remaining = (int(part[0]) for part in buffer.locate([step_id]))
-    held = survey.columns(buffer)
+    held = scans.columns(buffer)
     pictures, names = _pictures_and_curves(held)
     page = Page.requested(CHARTS_PER_PAGE, len(names))
     tops = [top for top in held if held[top].keys() & names[page.rows]]
-    row_bytes = sum(survey.step_bytes(held[top]) for top in tops)
+    row_bytes = sum(scans.step_bytes(held[top]) for top in tops)
 
     stretch = max(2, min(MOST_STEPS_PLOTTED, MOST_BYTES_PLOTTED // max(row_bytes, 1)))
     start, length = index - index % stretch, index + remaining + 1
     around = np.arange(start - 1, min(start + stretch, length) + 1)
     neighbours = buffer.shift(step_id, around - index)
     inner = neighbours[1:-1]
-    ids, arrays = survey.read_whole(buffer, inner[inner >= 0], tops, row_bytes)
+    ids, arrays = scans.read_whole(buffer, inner[inner >= 0], tops, row_bytes)
     if step_id not in ids:
         raise IdError(f"Step {step_id} has just left the buffer.")
     indexes = around[1:-1][np.isin(inner, ids)]
@@ -160,16 +160,18 @@ def episode() -> str:
     )
 
 
-def _pictures_and_curves(held: dict[str, dict[str, Field]]) -> tuple[dict[str, Picture], list[str]]:
+def _pictures_and_curves(
+    held: dict[str, dict[str, Field]],
+) -> tuple[dict[str, ImageLayout], list[str]]:
     """The arrays to show as images, and those to plot. `next_x` and the end flags add nothing."""
     skipped = {*_FLAGS, *(f"next_{top}" for top in held)}
     fields = {name: held[top][name] for top in held if top not in skipped for name in held[top]}
-    pictures = {name: picture for name in fields if (picture := picture_of(fields[name]))}
+    pictures = {name: picture for name in fields if (picture := layout_of(fields[name]))}
     filled = [name for name in fields if 0 not in (fields[name].shape or ())]
     return pictures, [name for name in filled if name not in pictures]
 
 
-def _plane(name: str, picture: Picture) -> int:
+def _plane(name: str, picture: ImageLayout) -> int:
     """The frame of a stack that the address asks for, else the newest."""
     return min(whole(name, picture.planes), picture.planes - 1)
 
@@ -191,20 +193,20 @@ def step() -> str:
 
 
 def _values_of(buffer: ReplayBuffer, step_id: int) -> dict[str, Any]:
-    arrays = survey.leaves(buffer.get([step_id]))
+    arrays = scans.leaves(buffer.get([step_id]))
     values = [
         (name, _text.numbers(array[0]), not np.isfinite(array).all())
         for name, array in arrays.items()
     ]
-    priority = buffer.priorities([step_id])[0] if survey.is_prioritized(buffer) else None
+    priority = buffer.priorities([step_id])[0] if scans.is_prioritized(buffer) else None
     return {"step_id": step_id, "values": values, "priority": priority}
 
 
 @blueprint.get("/frame.png")
 def frame() -> Response:
     buffer, name = _buffer(), request.args.get("field", "")
-    for top, fields in survey.columns(buffer).items():
-        if name in fields and (picture := picture_of(fields[name])):
-            array = survey.leaves(buffer.get([whole("id")], fields=[top]))[name][0]
+    for top, fields in scans.columns(buffer).items():
+        if name in fields and (picture := layout_of(fields[name])):
+            array = scans.leaves(buffer.get([whole("id")], fields=[top]))[name][0]
             return Response(picture.png(array, _plane("plane", picture)), mimetype="image/png")
     raise NotFound(f"The buffer has no image field named {name!r:.60}.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relive.episodes import Episode, EpisodeStore, F, Group
-from relive.viewer._addresses import LONGEST_LINK, Page, both, equals, label_text, link
+from relive.viewer._urls import LONGEST_LINK, Page, both, equals, label_text, link
 
 GROUPS_PER_PAGE = 25
 # Above this mean size, counting rewards in the database beats fetching whole episodes.

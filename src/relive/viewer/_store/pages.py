@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from flask import Blueprint, Response, abort, g, render_template, request
@@ -11,8 +10,8 @@ from relive.episodes import Episode, EpisodeStore
 from relive.errors import ArgumentError, FilterError
 from relive.formats import to_plain
 from relive.viewer import _charts
-from relive.viewer._addresses import Page, episodes_link, label, tag_name, value_link
-from relive.viewer._store import figures, groups, transcript
+from relive.viewer._store import groups, statistics, transcript
+from relive.viewer._urls import Page, episodes_link, label, tag_name, value_link
 
 TABS = {"/": "Overview", "/episodes": "Episodes", "/groups": "Groups"}
 ROWS_PER_PAGE = 50
@@ -70,14 +69,12 @@ def _render(template: str, **values: Any) -> str:
 @blueprint.get("/")
 def overview() -> str:
     store, where, by = _store(), _where(), request.args.get("by") or "task"
-    with ThreadPoolExecutor(1) as pool:
-        elsewhere = pool.submit(figures.groups_and_health, g.source.second_handle(), where)
-        versions = store.stats("version", where)
-        totals = figures.totals(store, where, versions)
-        breakdown = _breakdown(store, by, where, versions)
-        versions = {version: stats for version, stats in versions.items() if version is not None}
-        reward_chart = _by_version(versions, "mean_reward")
-        success_chart = _by_version(versions, "success_rate", shares=True)
+    versions = store.stats("version", where)
+    totals = statistics.totals(store, where, versions)
+    breakdown = _breakdown(store, by, where, versions)
+    versions = {version: stats for version, stats in versions.items() if version is not None}
+    reward_chart = _by_version(versions, "mean_reward")
+    success_chart = _by_version(versions, "success_rate", shares=True)
     return _render(
         "store_overview.html",
         totals=totals,
@@ -87,16 +84,20 @@ def overview() -> str:
         by=by,
         fields=_FIELDS,
         **breakdown,
-        **elsewhere.result(),
+        **statistics.groups_and_health(store, where),
     )
 
 
-def _by_version(versions: figures.Table, figure: str, shares: bool = False) -> _charts.Chart | None:
+def _by_version(
+    versions: statistics.Table, figure: str, shares: bool = False
+) -> _charts.Chart | None:
     values = [stats[figure] for stats in versions.values()]
     return _charts.lines(list(versions), [values], shares=shares)
 
 
-def _breakdown(store: EpisodeStore, by: str, where: str, versions: figures.Table) -> dict[str, Any]:
+def _breakdown(
+    store: EpisodeStore, by: str, where: str, versions: statistics.Table
+) -> dict[str, Any]:
     sort = request.args.get("sort") or "value"
     if sort.removeprefix("-") not in ("value", *_FIGURES):
         abort(400, f"'sort' must be one of value, {', '.join(_FIGURES)}, not {sort!r:.60}.")
@@ -105,7 +106,7 @@ def _breakdown(store: EpisodeStore, by: str, where: str, versions: figures.Table
     except ArgumentError as error:  # a tag that holds lists or dicts
         table, problem = {}, str(error)
     page = Page.requested(VALUES_PER_PAGE, len(table))
-    rows = figures.in_order(table, sort)[page.rows]
+    rows = statistics.in_order(table, sort)[page.rows]
     return {"rows": rows, "page": page, "sort": sort, "problem": problem}
 
 

@@ -15,7 +15,7 @@ from relive.viewer import _text
 FOLD_PROSE, FOLD_CODE, FOLD_LINES = 900, 500, 20
 PREVIEW_CHARACTERS, PREVIEW_LINES = 280, 5
 MOST_CHARACTERS = 100_000
-_LONGEST_FACT = 40
+_LONGEST_SCALAR = 40
 _KINDS = ("system", "user", "assistant", "tool")
 _TOKEN_KEYS = ("token_ids", "logprobs", "loss_mask")
 _LEADING_KEYS = ("observation", "action", "result")
@@ -49,7 +49,7 @@ class Call:
 
 @dataclass
 class Turn:
-    """`facts` are short values, and `extras` are what a reader seldom wants, all folded."""
+    """`scalars` are short values, and `extras` are what a reader seldom wants, all folded."""
 
     step: int
     role: str
@@ -57,7 +57,7 @@ class Turn:
     failed: bool = False
     passages: list[Passage] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    facts: dict[str, str] = field(default_factory=dict)
+    scalars: dict[str, str] = field(default_factory=dict)
     extras: list[Passage] = field(default_factory=list)
 
     @property
@@ -217,10 +217,10 @@ def _parsed(arguments: str) -> Any:
 def _add_rest(turn: Turn, rest: Mapping[str, Any], passages: list[Passage]) -> None:
     for key, value in rest.items():
         if isinstance(value, int | float) or (isinstance(value, str) and _is_short(value)):
-            turn.facts[key] = _text.brief(value)
+            turn.scalars[key] = _text.brief(value)
         else:
             (turn.extras if key in _TOKEN_KEYS else passages).append(passage(key, value))
 
 
 def _is_short(text: str) -> bool:
-    return len(text) <= _LONGEST_FACT and "\n" not in text
+    return len(text) <= _LONGEST_SCALAR and "\n" not in text

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from relive.episodes import EpisodeStore
-from relive.viewer._addresses import both
+from relive.viewer._urls import both
 
 Stats = dict[str, Any]
 Table = dict[Any, Stats]

@@ -1,11 +1,12 @@
 """The data behind the pages: a container, or a path that is opened again when that is needed."""
 
+import contextlib
 import copy
 import itertools
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ Viewable = Container | str | os.PathLike[str]
 _MOST_FILES_WATCHED = 2000
 
 
-class Source:
+class Watcher:
     """`current()` is the container to show. `problem` says why it is out of date, if it is.
 
     A file or a snapshot is read again when it changes. A database or a mapped folder shows its
@@ -32,13 +33,17 @@ class Source:
     def __init__(self, given: Viewable, options: dict[str, Any]) -> None:
         self.problem: str | None = None
         self.notes: list[str] = []  # what reading the file left out
+        self._read: Callable[[], tuple[Container, formats.Report]]
         self._lock = threading.Lock()
         self._watched: Path | None = None
-        self._connections: list[EpisodeStore] = []
+        self._stamp: list[tuple[int, ...]] | None = None
+        self._live = True
+        self._own_store: EpisodeStore | None = None
         if isinstance(given, Container):
             if options:
                 raise ArgumentError(f"{', '.join(options)} is for reading a file. Leave it out.")
             self.name = type(given).__name__
+            self._read = lambda: (copy.copy(given), formats.Report())
             self._hold(given)
         elif isinstance(given, str | os.PathLike):
             self._open(os.fspath(given), options)
@@ -49,44 +54,38 @@ class Source:
             )
 
     def _open(self, location: str, options: dict[str, Any]) -> None:
-        kind = formats.stored_kind(location)
-        self._options = {**options, "read_only": True}
-        self._live = kind in ("database", "mapped")
+        self._live = formats.stored_kind(location) in ("database", "mapped")
         if path := _path_of(location):
             self._watched = Path(path).expanduser().absolute()
             self._stamp = _stamp(self._watched, self._live)
-        container, report = formats.read_with_report(location, **self._options)
+        options = {**options, "read_only": True}
+        container, report = formats.read_with_report(location, **options)
+        self._read = lambda: formats.read_with_report(self._watched or location, **options)
         self._hold(container, owned=True)
         self.notes = report.lines()
         self.name = self._watched.name if self._watched else _without_secrets(location)
 
     def _hold(self, container: Container, *, owned: bool = False) -> None:
-        """Take two connections of our own where we can, so that no other user waits for ours."""
+        """Read a store through a handle of our own, so that the caller's never waits for a page."""
         self.close()
-        self._container, self._connections = container, []
+        self._container, self._own_store = container, None
         if isinstance(container, EpisodeStore):
-            try:
-                self._container = container if owned else copy.copy(container)
-                self._connections = [self._container, copy.copy(container)]
-            except ArgumentError:  # a store in memory has only one
-                pass
+            with contextlib.suppress(ArgumentError):  # a store in memory has only one handle
+                self._container = self._own_store = container if owned else copy.copy(container)
 
     def current(self) -> Container:
         with self._lock:
-            if self._watched and (stamp := _stamp(self._watched, self._live)) != self._stamp:
-                self._read_again(self._watched)
+            stamp = _stamp(self._watched, self._live) if self._watched else None
+            # A store of an older format is read through a copy, which its writer leaves behind.
+            if stamp != self._stamp or (self._own_store is not None and self._own_store._stale):
+                self._read_again()
                 if not (self.problem and self._live):
                     self._stamp = stamp
             return self._container
 
-    def second_handle(self) -> Container:
-        """The same data, for a thread that works beside the one that has `current()`."""
-        with self._lock:
-            return self._connections[-1] if self._connections else self._container
-
-    def _read_again(self, path: Path) -> None:
+    def _read_again(self) -> None:
         try:
-            container, report = formats.read_with_report(path, **self._options)
+            container, report = self._read()
             if type(container) is not type(self._container):
                 raise ArgumentError("It now holds another kind of data. Start the viewer again.")
             self._hold(container, owned=True)
@@ -95,8 +94,8 @@ class Source:
             self.problem = str(error)
 
     def close(self) -> None:
-        for store in self._connections:
-            store.close()
+        if self._own_store is not None:
+            self._own_store.close()
 
 
 def _path_of(location: str) -> str | None:

@@ -36,13 +36,6 @@ def columns(buffer: ReplayBuffer) -> dict[str, dict[str, Field]]:
     }
 
 
-def warm_up(buffer: ReplayBuffer) -> None:
-    """Make each kind of call once, on no step."""
-    if columns(buffer):
-        for read in (buffer.locate, buffer.priorities, lambda ids: buffer.shift(ids, 1)):
-            read([-1])
-
-
 def step_bytes(fields: Mapping[str, Field]) -> int:
     return sum(math.prod(field.shape or ()) * field.dtype.itemsize for field in fields.values())
 
