@@ -1,6 +1,8 @@
 """Values that are nested in dicts and tuples. Any mapping counts as a dict, a `TensorDict` too."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from relive.errors import FieldError
@@ -55,3 +57,36 @@ def by_name(tree: Any) -> dict[str, Any]:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
+
+
+def path_to(tree: Any, name: str) -> KeyPath | None:
+    """The path that a dotted name stands for, or None. A key may itself have dots in it."""
+    if isinstance(tree, Mapping) and name in tree:
+        return (name,)
+    if not isinstance(tree, Mapping | tuple):
+        return None
+    for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        if name == str(key):
+            return (key,)
+        if name.startswith(f"{key}.") and (rest := path_to(child, name.removeprefix(f"{key}."))):
+            return (key, *rest)
+    return None
+
+
+def part(tree: Any, name: str) -> Any:
+    """The leaf or the subtree that a dotted name stands for, or None."""
+    path = path_to(tree, name)
+    return None if path is None else reduce(getitem, path, tree)
+
+
+def pruned(tree: Any, paths: Iterable[KeyPath]) -> Any:
+    """Only what lies at these paths. A tuple that loses parts becomes a dict, keyed "0", "1"."""
+    groups: dict[str | int, list[KeyPath]] = {}
+    for path in paths:
+        if not path:
+            return tree
+        groups.setdefault(path[0], []).append(path[1:])
+    kept = {key: pruned(tree[key], group) for key, group in groups.items()}
+    if isinstance(tree, tuple) and len(kept) == len(tree):
+        return tuple(kept[key] for key in sorted(kept))
+    return {str(key): child for key, child in kept.items()}

@@ -238,6 +238,37 @@ class Machine(RuleBasedStateMachine):
         self.assert_steps(batch, n_step)
         self.assert_weights(batch, drawn)
 
+    @precondition(lambda self: self.model.steps)
+    @rule(
+        offsets=st.dictionaries(
+            st.sampled_from(["obs", "next_obs", "action", "terminated"]),
+            st.lists(st.integers(-4, 4) | st.sampled_from([-90, 90]), min_size=1, max_size=4),
+        ),
+        n_step=st.sampled_from([1, 3, None]),
+        pad=st.sampled_from(["edge", "zeros"]),
+    )
+    def read_with_offsets(self, offsets, n_step, pad):
+        offsets = {name: each for name, each in offsets.items() if name in self.buffer.fields}
+        options = {"n_step": n_step, "gamma": GAMMA, "offsets": offsets, "pad": pad}
+        self.model.sampled += 5
+        for batch in [self.buffer.sample(5, **options), *self.buffer.epoch(500, **options)]:
+            assert batch.masks.keys() == offsets.keys()
+            plain = self.buffer.get(batch.ids, n_step=n_step, gamma=GAMMA)
+            assert list(batch) == list(plain)
+            for name in plain.keys() - offsets.keys():
+                assert np.array_equal(batch[name], plain[name])
+            for name, each in offsets.items():
+                found = [self.model.around(i, name, each, n_step, pad) for i in batch.ids.tolist()]
+                assert np.array_equal(batch[name], [values for values, _ in found]), name
+                assert batch.masks[name].tolist() == [mask for _, mask in found]
+
+    @precondition(lambda self: self.model.steps)
+    @rule(offsets=st.lists(st.integers(-12, 12), min_size=1, max_size=5))
+    def shift_across_episodes(self, offsets):
+        ids = list(self.model.steps)[-100:]
+        shifted = self.buffer.shift(np.array(ids)[:, None], offsets, cross_episodes=True)
+        assert shifted.tolist() == [[self.model.shift_across(i, o) for o in offsets] for i in ids]
+
     @rule(length=st.integers(1, 6), pad=st.booleans(), cross_episodes=st.booleans())
     def sample_sequences(self, length, pad, cross_episodes):
         options = {"pad": pad, "cross_episodes": cross_episodes, "gamma": GAMMA}

@@ -148,6 +148,25 @@ class Model:
         position = bisect_left(held, id_) + offset
         return held[position] if 0 <= position < len(held) else -1
 
+    def shift_across(self, id_, offset):
+        earlier = {step.following: each for each, step in self.steps.items()}
+        for _ in range(abs(offset)):
+            id_ = self.steps[id_].following if offset > 0 else earlier.get(id_)
+            if id_ not in self.steps:
+                return -1
+        return id_
+
+    def around(self, id_, name, offsets, n_step, pad):
+        """One field of the steps at these offsets, and whether each of them is held."""
+        if name in ("next_obs", "terminated", "truncated"):
+            id_ = self.window(id_, n_step)[-1]
+        held, values = self.steps[id_].episode.held, []
+        found = [self.shift(id_, offset) for offset in offsets]
+        for offset, each in zip(offsets, found, strict=True):
+            value = self.steps[held[-(offset > 0)] if each < 0 else each].values[name]
+            values.append(np.zeros_like(value) if each < 0 and pad == "zeros" else value)
+        return values, [each >= 0 for each in found]
+
     def read(self, id_, n_step, gamma):
         """A step's fields, and then its discount and whether it is first and last."""
         step = self.steps[id_]

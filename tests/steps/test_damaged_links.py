@@ -74,6 +74,8 @@ def use_everything(buffer, ids):
         lambda: buffer.mass(length=6, cross_episodes=True),
         lambda: list(buffer.episodes),
         lambda: buffer.shift(ids[:, None], [-(2**40), -2, 3, 2**40]),
+        lambda: buffer.shift(ids[:, None], [-9, 9], cross_episodes=True),
+        lambda: buffer.get(ids, n_step=2, offsets={"obs": [-9, 1], "next_obs": [0, 9]}),
         lambda: buffer.shift(ids, buffer.locate(ids).remaining),
     ]
     writes = [

@@ -54,6 +54,8 @@ def wander(machine, rng):
         lambda: machine.end_episode(rng.choice(STREAMS)),
         lambda: machine.sample(3, rng.choice([5, None]), coin(), coin()),
         lambda: machine.sample_sequences(rng.choice([2, 40]), False, coin()),
+        lambda: machine.read_with_offsets({"obs": [-70, 0], "next_obs": [2, 70]}, 3, "edge"),
+        lambda: machine.shift_across_episodes([-50, 3, 50]),
         machine.save_and_load,
         *([machine.reopen] if machine.path else resizes),
     ]

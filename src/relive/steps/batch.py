@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from relive._extras import require
 from relive._tensors import is_tensor, to_device, to_numpy, torch_device
-from relive._trees import leaves, tree_map
+from relive._trees import by_name, leaves, part, tree_map
 from relive.errors import ArgumentError
-from relive.steps.values.fields import dotted
+
+if TYPE_CHECKING:
+    import torch
 
 ATTRIBUTES = ("ids", "weights", "discount", "mask", "first", "last")
 
@@ -18,16 +20,19 @@ ATTRIBUTES = ("ids", "weights", "discount", "mask", "first", "last")
 class Batch(MutableMapping[str, Any]):
     """A mapping from field names to arrays that the caller owns.
 
-    What the library adds is an attribute, so that it never hides a field:
+    The arrays are NumPy's, or torch's or JAX's after `to` or `jax`. Text is always a NumPy array
+    of objects. What the library adds is an attribute, so that it never hides a field.
 
-    - `ids`: each step's id, or -1 for padding.
-    - `weights`: each draw's importance weight. A sequence is one draw.
-    - `discount`: what to multiply the value of `next_obs` by. It is shaped like `reward`.
-    - `mask`: False for padding.
-    - `first`, `last`: whether the step begins or ends an episode, cuts included.
+    Attributes:
+        ids: Each step's id, or -1 for padding.
+        weights: Each draw's importance weight. A sequence is one draw.
+        discount: What to multiply the value of `next_obs` by. It is shaped like `reward`.
+        mask: False for padding.
+        first: Whether the step begins an episode.
+        last: Whether it ends one, if only as a cut.
     """
 
-    __slots__ = ("_fields", "_n_step", "discount", "first", "ids", "last", "mask", "weights")
+    __slots__ = ("_fields", "_masks", "_n_step", *ATTRIBUTES)
 
     def __init__(
         self,
@@ -38,6 +43,7 @@ class Batch(MutableMapping[str, Any]):
         mask: Any = None,
         first: Any = None,
         last: Any = None,
+        masks: Mapping[str, Any] | None = None,
     ) -> None:
         self._fields = {} if fields is None else {**fields}
         self.ids = ids
@@ -46,7 +52,15 @@ class Batch(MutableMapping[str, Any]):
         self.mask = mask
         self.first = first
         self.last = last
+        self._masks = {} if masks is None else {**masks}
         self._n_step = False  # Whether `reward` is a sum, which hindsight cannot relabel.
+
+    @property
+    def masks(self) -> dict[str, Any]:
+        """For each name in the read's `offsets`, bools that are False where there is padding."""
+        if not hasattr(self, "_masks"):  # Plain draws leave it out, and so do older pickles.
+            self._masks = {}
+        return self._masks
 
     @property
     def size(self) -> int:
@@ -57,12 +71,17 @@ class Batch(MutableMapping[str, Any]):
         return len(leading) if np.ndim(leading) else 1
 
     def __getitem__(self, key: Any) -> Any:
-        """A field by its name, or a batch of the rows that any NumPy index picks."""
+        """A field by its name, a part of one as in "obs.state", or a batch of some rows.
+
+        Any NumPy index of the leading axes picks rows, from the fields and attributes alike.
+        """
         if isinstance(key, str):
+            if key not in self._fields and (found := part(self._fields, key)) is not None:
+                return found
             return self._fields[key]
-        if isinstance(key, tuple) and any(part is Ellipsis for part in key):
+        if isinstance(key, tuple) and any(index is Ellipsis for index in key):
             raise ArgumentError("Index a batch by its leading axes, without '...'.")
-        picked = self._map(lambda array: array[key], weights=False)
+        picked = self._map(lambda array: _pick(array, key), weights=False)
         if self.weights is not None:
             picked.weights = self._weights_of(key)
         return picked
@@ -77,12 +96,17 @@ class Batch(MutableMapping[str, Any]):
         return (self.weights[..., None] * (self.ids == self.ids))[key]
 
     def __setitem__(self, name: str, value: Any) -> None:
+        """Add or replace a whole field. Change a part through its dict: `batch["obs"]["state"]`."""
         if not isinstance(name, str):
             raise ArgumentError(f"A field's name must be a string, not {name!r}.")
         self._fields[name] = value
 
     def __delitem__(self, name: str) -> None:
         del self._fields[name]
+
+    def pop(self, name: str, /, *default: Any) -> Any:  # type: ignore[override]
+        """Remove a whole field and return it, or return `default` if there is none."""
+        return self._fields.pop(name, *default)
 
     def __contains__(self, name: object) -> bool:
         return name in self._fields
@@ -98,16 +122,13 @@ class Batch(MutableMapping[str, Any]):
         if not isinstance(other, Mapping):
             return NotImplemented
         ours, theirs = dict(leaves(self)), dict(leaves(other))
-        return ours.keys() == theirs.keys() and all(
-            np.array_equal(to_numpy(array), to_numpy(theirs[path]), equal_nan=True)
-            for path, array in ours.items()
-        )
+        return ours.keys() == theirs.keys() and all(_equal(ours[p], theirs[p]) for p in ours)
 
     def __repr__(self) -> str:
         described = [
-            f"{dotted(path)}: {getattr(array, 'dtype', type(array).__name__)}"
+            f"{name}: {getattr(array, 'dtype', type(array).__name__)}"
             f"{list(getattr(array, 'shape', ()))}"
-            for path, array in leaves(self._fields)
+            for name, array in by_name(self._fields).items()
         ]
         return f"Batch({', '.join(described)})"
 
@@ -120,21 +141,39 @@ class Batch(MutableMapping[str, Any]):
             for name in ATTRIBUTES
             if (value := getattr(self, name)) is not None and (weights or name != "weights")
         }
-        batch = Batch(tree_map(function, self._fields), **attributes)
+        masks = tree_map(function, self.masks)
+        batch = Batch(tree_map(function, self._fields), **attributes, masks=masks)
         batch._n_step = self._n_step
         return batch
 
-    def to(self, device: Any) -> "Batch":
-        """The batch as torch tensors on `device`. On the CPU they share this batch's memory."""
+    def to(self, device: "str | int | torch.device") -> "Batch":
+        """The batch as torch tensors on `device`, with its attributes. Text stays as it is.
+
+        On the CPU the tensors share this batch's memory.
+
+        Raises:
+            ArgumentError: torch cannot use this device here.
+            MissingExtra: torch is not installed.
+        """
         device = torch_device(device)
-        return self._map(lambda array: to_device(array, device))
+        return self._map(lambda array: array if _is_text(array) else to_device(array, device))
 
     def jax(self) -> "Batch":
-        """The batch as JAX arrays, and a pytree. `ids` stays in NumPy, which keeps all 64 bits."""
+        """The batch as JAX arrays, and a pytree.
+
+        `ids` stays in NumPy, which keeps all 64 bits. So does text, which a jitted function
+        cannot take: `pop` it first.
+
+        Raises:
+            ArgumentError: An integer does not fit in 32 bits, and `jax_enable_x64` is off.
+            MissingExtra: JAX is not installed.
+        """
         jax = require("jax", "jax")
         _register_pytree(jax)
 
         def convert(value: Any) -> Any:
+            if _is_text(value):
+                return value
             array = to_numpy(value)
             result = jax.numpy.asarray(array)
             if array.dtype.kind in "iu" and not np.array_equal(result, array):
@@ -152,28 +191,53 @@ class Batch(MutableMapping[str, Any]):
 
     @staticmethod
     def concat(batches: Iterable["Batch"]) -> "Batch":
-        """Join batches with the same fields along their leading axis."""
+        """Join batches along their leading axis, as for a mix of offline and online steps.
+
+        If any holds tensors, so does the result, on the device of the first that does. An
+        attribute is kept if every batch has it.
+
+        Raises:
+            ArgumentError: The batches differ in their fields, their shapes or their `masks`.
+        """
         batches = list(batches)
         if not batches or not all(isinstance(batch, Batch) for batch in batches):
             raise ArgumentError("concat needs a list of one or more Batch objects.")
-        shapes = [
-            {dotted(path): tuple(np.shape(array))[1:] for path, array in leaves(batch)}
-            for batch in batches
-        ]
-        for other in shapes[1:]:
-            if other != shapes[0]:
-                raise ArgumentError(
-                    f"concat needs the same fields and shapes, not {shapes[0]} and {other}."
-                )
+        for what, trees in ("fields", batches), ("masks", [batch.masks for batch in batches]):
+            ours, *others = (
+                {name: tuple(np.shape(array))[1:] for name, array in by_name(tree).items()}
+                for tree in trees
+            )
+            for other in others:
+                if other != ours:
+                    raise ArgumentError(
+                        f"concat needs the same {what} and shapes, not {ours} and {other}."
+                    )
         parts = {name: [getattr(batch, name) for batch in batches] for name in ATTRIBUTES}
         attributes = {
             name: _join(*arrays)
             for name, arrays in parts.items()
             if all(array is not None for array in arrays)
         }
-        joined = Batch(tree_map(_join, *(batch._fields for batch in batches)), **attributes)
+        fields = tree_map(_join, *(batch._fields for batch in batches))
+        masks = tree_map(_join, *(batch.masks for batch in batches))
+        joined = Batch(fields, **attributes, masks=masks)
         joined._n_step = any(batch._n_step for batch in batches)
         return joined
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
+
+
+def _pick(array: Any, key: Any) -> Any:
+    if _is_text(array):  # It is on the host, wherever the index is.
+        key = tree_map(lambda index: to_numpy(index) if is_tensor(index) else index, key)
+    return array[key]
+
+
+def _equal(one: Any, other: Any) -> bool:
+    one, other = to_numpy(one), to_numpy(other)
+    return np.array_equal(one, other, equal_nan=not (_is_text(one) or _is_text(other)))
 
 
 def _join(*arrays: Any) -> Any:
@@ -189,10 +253,9 @@ _pytrees: set[type] = set()
 
 
 def _register_pytree(jax: Any) -> None:
+    def children(batch: Batch) -> tuple[Any, None]:
+        return (batch._fields, *(getattr(batch, name) for name in ATTRIBUTES), batch.masks), None
+
     if Batch not in _pytrees:
         _pytrees.add(Batch)
-        jax.tree_util.register_pytree_node(
-            Batch,
-            lambda batch: ((batch._fields, *(getattr(batch, name) for name in ATTRIBUTES)), None),
-            lambda _, children: Batch(*children),
-        )
+        jax.tree_util.register_pytree_node(Batch, children, lambda _, parts: Batch(*parts))

@@ -1,7 +1,8 @@
 """Hindsight experience replay (Andrychowicz et al., 2017)."""
 
+import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,26 +12,39 @@ from relive._trees import tree_map
 from relive.errors import ArgumentError, FieldError
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer
-from relive.steps.operations import reading
+from relive.steps.operations import reading, walking
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
 
 STRATEGIES = ("future", "final", "episode")
+_GOAL = "next_obs.achieved_goal"
+_RELABELLED = re.compile(r"reward|(next_)?obs(\.(achieved|desired)_goal(\..*)?)?")
 
 
 def hindsight(
     buffer: ReplayBuffer,
     batch: Batch,
     reward_fn: Callable[[Any, Any], Any],
-    strategy: str = "future",
+    strategy: Literal["future", "final", "episode"] = "future",
     fraction: float = 0.8,
 ) -> Batch:
     """A copy of `batch` in which `fraction` of the steps aim at a goal that their episode reached.
 
-    The goal is `next_obs["achieved_goal"]` of the step itself or a later one (`future`), of the
-    episode's newest step (`final`), or of any of its steps that is held (`episode`). It replaces
-    `desired_goal` in `obs` and `next_obs`, and `reward_fn(achieved, desired)`, called once for all
-    those steps, gives their rewards. Flags stay as they are, and so do steps that have left.
+    The new goal is the `next_obs["achieved_goal"]` of some step, and replaces `desired_goal` in
+    `obs` and `next_obs`. Flags stay as they are, and so do steps that have left the buffer.
+
+    Args:
+        buffer: The buffer that `batch` was read from. Its seed decides the choices.
+        batch: Single steps, with `obs`, `next_obs` and `reward`.
+        reward_fn: Called once, as `reward_fn(achieved, desired)` with a row for each relabelled
+            step. It gives their rewards.
+        strategy: Whose goal to take: the step's own or a later one's (`future`), that of the
+            episode's newest step (`final`), or that of any of its steps that is held (`episode`).
+        fraction: The share of the steps to relabel.
+
+    Raises:
+        FieldError: `obs` or `next_obs` is not a dict with `achieved_goal` and `desired_goal`.
+        ArgumentError: The batch was read with `n_step`, or with offsets on its goals or rewards.
     """
     _check(batch, strategy)
     fraction = real("fraction", fraction, 0.0, 1.0)
@@ -55,7 +69,7 @@ def _draw_goals(handle: Handle, ids: Array, strategy: str, fraction: float) -> A
     chosen = np.sort(generator.permutation(held)[: int(share + generator.random())])
     rows = np.unravel_index(chosen, ids.shape)
     goal_ids = _goal_ids(handle, ids[rows], strategy, generator)
-    return rows, reading.get(handle, goal_ids, 1, 1.0, ["next_obs"])["next_obs"]["achieved_goal"]
+    return rows, reading.get(handle, goal_ids, 1, 1.0, [_GOAL])[_GOAL]
 
 
 def _check(batch: Batch, strategy: str) -> None:
@@ -63,6 +77,8 @@ def _check(batch: Batch, strategy: str) -> None:
         raise ArgumentError(f"strategy must be one of {STRATEGIES}, not {strategy!r}.")
     if not isinstance(batch, Batch) or batch.ids is None or not np.ndim(batch.ids):
         raise ArgumentError("hindsight needs a batch that was read from the buffer.")
+    if any(_RELABELLED.fullmatch(name) for name in batch.masks):
+        raise ArgumentError("hindsight relabels single steps. Give goals and rewards no offsets.")
     if batch._n_step:
         raise ArgumentError("hindsight relabels single steps. Read the batch with n_step=1.")
     for name in ("obs", "next_obs"):
@@ -76,10 +92,10 @@ def _check(batch: Batch, strategy: str) -> None:
 
 
 def _goal_ids(handle: Handle, ids: Array, strategy: str, generator: np.random.Generator) -> Array:
-    location, earlier = reading.locate(handle, ids)
+    location, earlier = walking.locate(handle, ids)
     latest = location.remaining
     earliest: Any = {"future": 0, "final": latest, "episode": -earlier}[strategy]
-    return reading.shift(handle, ids, generator.integers(earliest, latest + 1))
+    return walking.shift(handle, ids, generator.integers(earliest, latest + 1))
 
 
 def _rewards(given: Any, old: Any) -> Array:

@@ -11,7 +11,10 @@ from relive._arguments import real
 
 @dataclass(frozen=True)
 class Uniform:
-    """Every step is equally likely. Priorities are checked, and then ignored."""
+    """The default sampler: every step is equally likely, and every weight is 1.
+
+    Priorities are checked and then ignored, so one training loop serves both samplers.
+    """
 
 
 class _Tunable(Protocol):
@@ -59,8 +62,15 @@ class _Setting:
 class Prioritized:
     """Draws stratified, in proportion to `(|priority| + eps) ** alpha` (Schaul et al., 2016).
 
-    A batch's weights are `(N * P) ** -beta` over its largest. All three can be set at any time:
-    `beta` for nothing, the other two for one pass over the buffer.
+    A new step gets the largest priority so far, and `update_priorities` sets the real ones. The
+    three settings can be changed at any time: `beta` for nothing, and the other two for one pass
+    over each buffer that uses this sampler.
+
+    Args:
+        alpha: How much priorities count. 0 is uniform.
+        beta: How much of the bias the weights correct, from none at 0 to all at 1. A batch's
+            `weights` are `(N * P) ** -beta` over the largest among them.
+        eps: Keeps a step whose priority is 0 from never being drawn again.
     """
 
     __slots__ = ("_buffers", "_values")

@@ -219,8 +219,8 @@ def _interleave(pool: Record, frames: int, target: int) -> None:
 
 
 @helper
-def _read_stack(pool: Record, step_id: int, stack: int, target: int, spare: int) -> None:
-    if step_id < 0:
+def _read_stack(pool: Record, stack: int, target: int, spare: int) -> None:
+    if not int32s(stack)[0]:
         for i in range(pool.stack * pool.frame_bytes):
             uint8s(target)[i] = 0
         return
@@ -236,24 +236,22 @@ def _read_stack(pool: Record, step_id: int, stack: int, target: int, spare: int)
 
 
 @long_kernel
-def read_stacks(
-    address: int, block: Array, count: int, stacks: int, out: Array, others: int, other_out: Array
-) -> None:
-    """Fill `out` with the values whose frames are numbered at the offset `stacks` in `block`.
+def read_stacks(address: int, numbers: Array, out: Array, others: Array, other_out: Array) -> None:
+    """Fill `out` with the values whose frames have these `numbers`, or with zeros for 0.
 
-    The block starts with the steps' ids, and -1 gives zeros. Unless `others` is 0, do the same for
-    it and `other_out`. A step's x and next_x go together because they share most of their frames.
+    Unless `others` is empty, do the same for it and `other_out`. A step's x and next_x go together
+    because they share most of their frames.
     """
-    pool, start = as_pool(address), address_of(block)
+    pool = as_pool(address)
     value_bytes, spare = pool.stack * pool.frame_bytes, pool.scratch + SCRATCH_BYTES
-    for i in range(count * pool.stack):
-        prefetch(pool.frames + int32s(start + stacks)[i] * FRAME_BYTES)
-    for i in range(count):
-        pool.known_count, step_id, row = 0, int64s(start)[i], start + 4 * i * pool.stack
-        _read_stack(pool, step_id, row + stacks, address_of(out) + i * value_bytes, spare)
-        if others:
-            target = address_of(other_out) + i * value_bytes
-            _read_stack(pool, step_id, row + others, target, spare + value_bytes)
+    for frame in numbers:
+        prefetch(pool.frames + frame * FRAME_BYTES)
+    for i in range(len(numbers) // pool.stack):
+        pool.known_count, stack, value = 0, 4 * i * pool.stack, i * value_bytes
+        _read_stack(pool, address_of(numbers) + stack, address_of(out) + value, spare)
+        if len(others):
+            target = address_of(other_out) + value
+            _read_stack(pool, address_of(others) + stack, target, spare + value_bytes)
 
 
 @kernel

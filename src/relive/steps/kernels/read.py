@@ -1,4 +1,4 @@
-"""Reading steps, and walking along their streams."""
+"""Copying steps out of their rows, with their n-step returns."""
 
 import numpy as np
 
@@ -34,14 +34,8 @@ from relive.steps.kernels.records import (
     as_step,
 )
 from relive.steps.kernels.rows import (
-    episode_of,
-    is_live,
-    predecessor,
-    prefetch_row,
     row_of,
     side_at,
-    step_of,
-    successor,
 )
 
 # A ring's scratch during a read: for each step of a block, the addresses of its own row, its
@@ -49,7 +43,6 @@ from relive.steps.kernels.rows import (
 # sums of rewards.
 _LAST, _NEXT, _FACTORS, _DISTANCES, SUMS = (8 * BLOCK * part for part in range(1, 6))
 _FEW = 4
-_ROWS_ON_THEIR_WAY = 16
 
 
 @inline
@@ -204,82 +197,4 @@ def read(
             target = out + plan.places + 8 * (part * count + start)
             copy(target, ring.scratch + 8 * BLOCK * part, 8 * size)
     state.sampled += drawn
-    return True
-
-
-@kernel
-def windows(address: int, starts: Array, length: int, cross: bool, block: Array) -> int:
-    """Start `block` with `length` ids from each start, padded with -1, and count the real ones."""
-    ring, ids, real = checked_ring(address), int64s(address_of(block)), len(starts)
-    head = as_state(ring.state).head
-    ahead = 2 + _ROWS_ON_THEIR_WAY // len(starts)
-    for window in range(len(starts)):
-        ids[window * length] = starts[window]
-    for time in range(1, length):  # All windows move together, so misses overlap.
-        for i in range(time, len(starts) * length, length):
-            step_id, ids[i] = ids[i - 1], -1
-            if step_id < 0:
-                continue
-            step = step_of(ring, step_id)
-            if step.next != 0 and (cross or not step.flags & LAST):
-                ids[i], real = successor(ring, step_id), real + 1
-                # Streams usually take turns in a fixed order.
-                prefetch_row(ring, row_of(ring, min(step_id + ahead * step.next, head)))
-    return real
-
-
-@helper
-def _seek(ring: Record, step_id: int, position: int) -> int:
-    """The step at `position` in the same episode, which holds it."""
-    step = step_of(ring, step_id)
-    distance = position - step.position
-    guess = step_id + distance * (step.next if distance > 0 else step.previous)
-    if is_live(ring, guess):
-        guessed = step_of(ring, guess)
-        if guessed.episode == step.episode and guessed.position == position:
-            return guess  # type: ignore[no-any-return]
-    for _ in range(distance):
-        step_id = successor(ring, step_id)
-    for _ in range(-distance):
-        step_id = predecessor(ring, step_id)
-        expect(step_id >= 0)
-    return step_id
-
-
-@kernel
-def shift(address: int, ids: Array, offsets: Array) -> bool:
-    """Move each id by its offset within its episode, or to -1. False if one is not held."""
-    ring, origin, cursor = checked_ring(address), -1, -1
-    for i in range(len(ids)):
-        if ids[i] == -1:
-            continue
-        if not is_live(ring, ids[i]):
-            return False
-        if ids[i] != origin:
-            origin = cursor = ids[i]
-        step = step_of(ring, origin)
-        episode = episode_of(ring, step)
-        ahead = episode.end - step.position
-        ids[i] = -1
-        if ahead - episode.held < offsets[i] <= ahead:
-            ids[i] = cursor = _seek(ring, cursor, step.position + offsets[i])
-    return True
-
-
-@kernel
-def locate(address: int, ids: Array, out: Array) -> bool:
-    """Fill the rows of `out` with each step's first id, index, and steps held after and before."""
-    ring = checked_ring(address)
-    for i in range(len(ids)):
-        if ids[i] == -1:
-            out[0, i] = out[1, i] = out[2, i] = out[3, i] = -1
-            continue
-        if not is_live(ring, ids[i]):
-            return False
-        step = step_of(ring, ids[i])
-        side = side_at(ring, step.episode)
-        out[0, i], out[1, i] = side.first, step.position - side.start
-        episode = episode_of(ring, step)
-        out[2, i] = episode.end - step.position
-        out[3, i] = episode.held - 1 - out[2, i]
     return True

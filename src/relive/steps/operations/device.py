@@ -11,10 +11,10 @@ import numpy as np
 
 from relive._tensors import Array, to_device, torch_device
 from relive.errors import ArgumentError
-from relive.steps.batch import Batch
 from relive.steps.kernels.read import read
 from relive.steps.kernels.records import NEXT, PAIRED
-from relive.steps.operations.plans import Plan, plan_for
+from relive.steps.operations.plans import ReadPlan, plan_for
+from relive.steps.operations.pools import read_pool
 from relive.steps.state import arrays
 from relive.steps.state.ring import Ring
 from relive.steps.state.settings import Settings
@@ -38,7 +38,8 @@ class Mirror:
         self._tables: dict[int, Any] = {}
         self._seen = 0
 
-    def batch(self, ring: Ring, plan: Plan, block: Array) -> Batch:
+    def gather(self, ring: Ring, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
+        """The attributes in a block that has been read, and a tensor for each leaf by position."""
         self._catch_up(ring)
         *views, places = plan.views(block)
         views = [to_device(view, self.device) for view in views]
@@ -52,7 +53,7 @@ class Mirror:
                 .view(getattr(self._torch, leaf.dtype.name))
                 .reshape(plan.shape + leaf.shape)
             )
-        return Batch(ring.schema.nest(leaves, plan.names), *views[:6])
+        return views[:6], leaves
 
     def _catch_up(self, ring: Ring) -> None:
         changes = int(ring.state["changes"])
@@ -84,15 +85,18 @@ class Mirror:
             self._tables[position] = by_offset[place.offset, place.size]
 
     def _upload(self, ring: Ring, ids: Array) -> None:
-        results: list[Any] = []
-        for with_places in (False, True):
-            plan = plan_for(ring, None, ids.shape, with_places)
-            block = plan.new_block()
-            block[: ids.nbytes] = ids.view(np.uint8)
-            read(ring.address, plan.address, block, len(ids), 1, 1.0, 0)
-            results.append(plan.views(block)[-1] if with_places else plan.batch(block))
-        rows = to_device(_table_rows(ring, results[1]), self.device)
-        for position, value in ring.schema.flatten(results[0]).items():
+        plan = plan_for(ring, None, ids.shape, True)
+        block = plan.new_block()
+        block[: ids.nbytes] = ids.view(np.uint8)
+        read(ring.address, plan.address, block, len(ids), 1, 1.0, 0)
+        rows = to_device(_table_rows(ring, plan.views(block)[-1]), self.device)
+        host = plan_for(ring, None, ids.shape, False)
+        block = host.new_block()
+        block[: ids.nbytes] = ids.view(np.uint8)
+        read(ring.address, host.address, block, len(ids), 1, 1.0, 0)
+        for position, value in zip(host.positions, host.views(block)[6:], strict=True):
+            if (pool := ring.layout.places[position].pool) is not None:
+                [value] = read_pool(ring, pool, ring.schema.leaves[position], [value])
             table = self._tables[position]
             data = value.reshape(-1).view(np.uint8).reshape(len(ids), table.shape[1])
             table[rows[plan.sources[position]]] = to_device(data, self.device)

@@ -16,6 +16,8 @@ from relive.steps.state import arrays
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.ring import Ring
+from relive.steps.values import selection
+from relive.steps.values.arguments import Names
 
 _LEAST_BYTES = 1024
 
@@ -33,14 +35,26 @@ def whole_episodes(ring: Ring) -> tuple[Array, Array]:
 
 
 class Episodes(Sequence[Batch]):
-    """A live view of a buffer's whole episodes, in order of finishing. Each is a `Batch`."""
+    """A live view of the episodes that a buffer holds from start to end, in order of finishing.
 
-    def __init__(self, handle: Handle, fields: Any = None) -> None:
+    It has a length, and can be indexed, sliced and iterated. Each episode is read when it is asked
+    for, as a `Batch` whose leading axis is time. Open episodes, and those whose first steps have
+    been evicted, are not in it.
+    """
+
+    def __init__(self, handle: Handle, fields: list[str] | None = None) -> None:
         self._handle, self._fields = handle, fields
 
-    def __call__(self, *, fields: Any) -> "Episodes":
-        """The same episodes with only some of their fields."""
-        return Episodes(self._handle, _select(self._handle, fields))
+    def __call__(self, *, fields: Names) -> "Episodes":
+        """The same view, reading only some fields.
+
+        Args:
+            fields: Names such as "reward" or "obs.state".
+
+        Raises:
+            FieldError: The buffer has no such field.
+        """
+        return Episodes(self._handle, _checked(self._handle, fields))
 
     def __len__(self) -> int:
         return len(_listed(self._handle)[0])
@@ -63,8 +77,10 @@ class Episodes(Sequence[Batch]):
 
 
 @locked
-def _select(handle: Handle, fields: Any) -> list[str]:
-    return handle.ring.schema.select(fields)
+def _checked(handle: Handle, fields: Names) -> list[str] | None:
+    names = None if fields is None else selection.listed(fields)
+    selection.select(handle.ring.schema, names)
+    return names
 
 
 @locked
@@ -102,7 +118,7 @@ def sample_episodes(handle: Handle, count: int, replace: bool, fields: Any) -> l
                 f"{ring.state['live']} steps, and this draw needs {1 if replace else count}. "
                 "Wait for more to end, or call end_episode."
             )
-        names = ring.schema.select(fields)
+        names = _checked(handle, fields)
         arrays.check_fits(count * _LEAST_BYTES, f"A list of {count:,} episodes", "Ask for fewer.")
         chosen = handle.streams.generator().choice(len(firsts), count, replace)
         return [reading.episode(handle, firsts[i], lengths[i], names, drawn=True) for i in chosen]

@@ -1,32 +1,36 @@
-"""Reading steps and sequences, chosen at random or by id."""
+"""Reading steps and sequences, chosen at random or by id.
+
+A read puts ids at the start of a block, and one kernel fills the rest as a `ReadPlan` says. Each
+window of `offsets` is one more such pass. Frames are fetched last, for all passes together.
+"""
 
 from collections.abc import Iterator
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from relive._arguments import integers, real, whole
+from relive._arguments import real, whole
 from relive._tensors import Array
-from relive.errors import ArgumentError, FieldError
+from relive._trees import tree_map
+from relive.errors import FieldError, FormatError
 from relive.steps.batch import Batch
-from relive.steps.kernels import read as kernels
+from relive.steps.kernels import walk
+from relive.steps.kernels.bounds import DAMAGED
+from relive.steps.kernels.read import read
 from relive.steps.operations.drawing import draw, draw_distinct, rule_for
-from relive.steps.operations.plans import Plan, plan_for
+from relive.steps.operations.offsets import Offsets, check_pad
+from relive.steps.operations.plans import ReadPlan, plan_for
+from relive.steps.operations.pools import read_pool
+from relive.steps.operations.walking import Location as Location  # Older pickles look here.
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.refusals import id_error
+from relive.steps.state.ring import Ring
 from relive.steps.state.settings import MAX_CAPACITY
+from relive.steps.values import selection
 
 TO_THE_END = 0
-
-
-class Location(NamedTuple):
-    """For each step: its episode's first id, its index there, and the steps after it so far."""
-
-    episode: Array
-    index: Array  # type: ignore[assignment]
-    remaining: Array
 
 
 def window(n_step: Any, gamma: Any) -> tuple[int, float]:
@@ -35,20 +39,102 @@ def window(n_step: Any, gamma: Any) -> tuple[int, float]:
     return TO_THE_END if n_step is None else whole("n_step", n_step), real("gamma", gamma, 0.0, 1.0)
 
 
-def _plan(handle: Handle, fields: Any, shape: tuple[int, ...], n_step: int = 1) -> Plan:
-    plan = plan_for(handle.ring, fields, shape, handle.mirror is not None)
+def _plan(handle: Handle, fields: Any, shape: tuple[int, ...], n_step: int = 1) -> ReadPlan:
+    selected = None if fields is None else selection.select(handle.ring.schema, fields)
+    plan = plan_for(handle.ring, selected, shape, handle.mirror is not None)
     if n_step != 1 and not plan.can_sum:
         raise FieldError("n_step sums 'reward', so it must be one array of float32 or float64.")
     return plan
 
 
-def _read(handle: Handle, plan: Plan, block: Array, n_step: int, gamma: float, drawn: int) -> Batch:
+def _split(
+    handle: Handle, plan: ReadPlan, given: Any, pad: Any, n_step: int
+) -> tuple[ReadPlan, Offsets | None]:
+    """The plan for the leaves without offsets, and the offsets of the others."""
+    check_pad(pad)
+    if given is None:
+        return plan, None
+    offsets = Offsets(handle.ring, plan.selected, given, pad, n_step)
+    return plan_for(handle.ring, offsets.own, plan.shape, handle.mirror is not None), offsets
+
+
+def _read(
+    handle: Handle,
+    plan: ReadPlan,
+    block: Array,
+    n_step: int,
+    gamma: float,
+    drawn: int,
+    offsets: Offsets | None = None,
+) -> Batch:
+    """The batch of the ids that `block` starts with. `drawn` of them count as sampled."""
     ring = handle.ring
-    if not kernels.read(ring.address, plan.address, block, plan.count, n_step, gamma, drawn):
-        raise id_error(ring, block[: 8 * plan.count].view(np.int64))
-    batch = plan.batch(block) if handle.mirror is None else handle.mirror.batch(ring, plan, block)
+    if not read(ring.address, plan.address, block, plan.count, n_step, gamma, drawn):
+        raise id_error(ring, _ids(plan, block))
+    if plan.is_plain and offsets is None:
+        batch = plan.plain_batch(block)
+    else:
+        batch = _assemble(handle, plan, block, offsets)
     batch._n_step = n_step != 1
     return batch
+
+
+def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | None) -> Batch:
+    ring, on_device = handle.ring, handle.mirror is not None
+    attributes, arrays = _gather(handle, plan, block)
+    tree, pooled, masks = plan.tree, plan.pooled, {}
+    if offsets is not None:
+        tree, found = offsets.tree, offsets.steps(handle, _ids(plan, block))
+        for each, (ids, _) in found.items():
+            around = plan_for(ring, offsets.leaves[each], ids.shape, on_device)
+            steps = _block_of(around, ids)
+            if not read(ring.address, around.address, steps, around.count, 1, 1.0, 0):
+                raise FormatError(DAMAGED)
+            arrays |= _gather(handle, around, steps)[1]
+            pooled = pooled + around.pooled
+        masks = {name: found[each][1].copy() for name, each in offsets.windows.items()}
+    _fetch_frames(ring, pooled, arrays)
+    batch = Batch(tree_map(arrays.__getitem__, tree), *attributes, masks=masks)
+    return batch.to(handle.device) if on_device and (pooled or masks) else batch
+
+
+def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
+    """The attributes in a block that has been read, and the array of each leaf by position."""
+    if handle.mirror is not None:
+        return handle.mirror.gather(handle.ring, plan, block)
+    views = plan.views(block)
+    arrays = dict(zip(plan.positions, views[6:], strict=True))
+    for position in plan.pooled:
+        numbers = arrays[position]  # Only padding has no frames.
+        if np.count_nonzero(numbers) != np.count_nonzero(views[3]) * numbers.shape[-1]:
+            raise FormatError(DAMAGED)
+    return views[:6], arrays
+
+
+def _fetch_frames(ring: Ring, pooled: list[int], arrays: dict[int, Any]) -> None:
+    """Replace the frame numbers of the `pooled` leaves with their values."""
+    places, by_pool = ring.layout.places, dict[Any, list[int]]()
+    for position in sorted(pooled, key=lambda position: places[position].role):
+        by_pool.setdefault(places[position].pool, []).append(position)
+    for pool, positions in by_pool.items():
+        numbers = [arrays[position] for position in positions]
+        values = read_pool(ring, pool, ring.schema.leaves[positions[0]], numbers)
+        arrays.update(zip(positions, values, strict=True))
+
+
+def _ids(plan: ReadPlan, block: Array) -> Array:
+    return np.ndarray(plan.shape, np.int64, block)
+
+
+def _weights(block: Array, count: int) -> Array:
+    return np.ndarray(count, np.float32, block, 8 * count)
+
+
+def _block_of(plan: ReadPlan, ids: Array) -> Array:
+    block = plan.new_block()
+    _ids(plan, block)[...] = ids
+    _weights(block, plan.count)[:] = ids.reshape(-1) >= 0
+    return block
 
 
 @unwinding
@@ -60,27 +146,33 @@ def sample(
     replace: bool,
     complete: bool,
     fields: Any,
+    offsets: Any,
+    pad: Any,
 ) -> Batch:
     with handle.turn(count):
         ring = handle.ring
-        rule = rule_for(ring, 1, False, complete)
-        plan = _plan(handle, fields if ring.schema.leaves else None, (count,), n_step)
+        if not ring.schema.leaves:  # Then the names are not at fault: the draw will say what is.
+            fields = offsets = None
+        rule, plan = rule_for(ring, 1, False, complete), _plan(handle, fields, (count,), n_step)
+        if offsets is not None or pad != "edge":
+            plan, offsets = _split(handle, plan, offsets, pad, n_step)
         block = plan.new_block()
         (draw if replace else draw_distinct)(handle, rule, block, count)
-        return _read(handle, plan, block, n_step, gamma, count)
+        return _read(handle, plan, block, n_step, gamma, count, offsets)
 
 
 @locked
-def get(handle: Handle, ids: Array, n_step: int, gamma: float, fields: Any) -> Batch:
-    plan = _plan(handle, fields, ids.shape, n_step)
-    block = plan.new_block()
-    block[: 8 * ids.size].view(np.int64)[:] = ids.reshape(-1)
-    _weights(block, ids.size)[:] = ids.reshape(-1) >= 0
-    return _read(handle, plan, block, n_step, gamma, 0)
-
-
-def _weights(block: Array, count: int) -> Array:
-    return block[8 * count : 12 * count].view(np.float32)
+def get(
+    handle: Handle,
+    ids: Array,
+    n_step: int,
+    gamma: float,
+    fields: Any,
+    offsets: Any = None,
+    pad: Any = "edge",
+) -> Batch:
+    plan, offsets = _split(handle, _plan(handle, fields, ids.shape, n_step), offsets, pad, n_step)
+    return _read(handle, plan, _block_of(plan, ids), n_step, gamma, 0, offsets)
 
 
 @locked
@@ -92,10 +184,14 @@ def epoch(
     n_step: int,
     gamma: float,
     fields: Any,
+    offsets: Any,
+    pad: Any,
 ) -> Iterator[Batch]:
     ids = handle.ring.ids()
-    if len(ids) and fields is not None:
-        fields = _plan(handle, fields, (), n_step).names
+    if len(ids):  # Refuse bad arguments now, and keep them from changing.
+        fields = None if fields is None else selection.listed(fields)
+        checked = _split(handle, _plan(handle, fields, (), n_step), offsets, pad, n_step)[1]
+        offsets = checked and {name: each.offsets for name, each in checked.windows.items()}
     if shuffle:
         handle.streams.generator().shuffle(ids)
 
@@ -108,7 +204,7 @@ def epoch(
             chosen = np.concatenate([chosen, taken[handle.ring.holds(taken)]])
         if len(chosen) < (size if drop_last else 1):
             raise StopIteration
-        return get(handle, chosen, n_step, gamma, fields)
+        return get(handle, chosen, n_step, gamma, fields, offsets, pad)
 
     return map(next_batch, repeat(handle))
 
@@ -123,8 +219,9 @@ def sample_sequences(
         plan = _plan(handle, fields if ring.schema.leaves else None, (count, length))
         block, starts = plan.new_block(), np.empty(12 * count, np.uint8)
         draw(handle, rule_for(ring, 1 if pad else length, cross and not pad), starts, count)
-        first_ids = starts[: 8 * count].view(np.int64)
-        drawn = kernels.windows(ring.address, first_ids, length, cross, block)
+        ids = _ids(plan, block)
+        ids[:, 0] = starts[: 8 * count].view(np.int64)
+        drawn = walk.follow(ring.address, ids, cross)
         _weights(block, plan.count)[:count] = _weights(starts, count)
         batch = _read(handle, plan, block, 1, gamma, drawn)
         batch.weights = batch.weights.reshape(-1)[:count]
@@ -133,37 +230,10 @@ def sample_sequences(
 
 def episode(handle: Handle, first: Any, length: Any, fields: Any, *, drawn: bool = False) -> Batch:
     """The episode that starts at the id `first`. The caller holds the lock."""
-    length = int(length)
-    plan = _plan(handle, fields, (length,))
+    plan = _plan(handle, fields, (int(length),))
     block = plan.new_block()
-    kernels.windows(handle.ring.address, np.array([first], np.int64), length, False, block)
-    _weights(block, length)[:] = 1.0
-    return _read(handle, plan, block, 1, 0.99, length * drawn)
-
-
-@unwinding
-def shift(handle: Handle, ids: Any, offsets: Any) -> Array:
-    ids, offsets = integers("ids", ids), integers("offsets", offsets)
-    try:
-        moved, offsets = (np.array(a, order="C") for a in np.broadcast_arrays(ids, offsets))
-    except ValueError:
-        raise ArgumentError(
-            f"ids of the shape {ids.shape} do not broadcast with offsets of {offsets.shape}. "
-            "For several offsets from each id, pass ids[:, None]."
-        ) from None
-    with handle.lock:
-        if not kernels.shift(handle.ring.address, moved.reshape(-1), offsets.reshape(-1)):
-            raise id_error(handle.ring, ids)
-    return moved
-
-
-@unwinding
-def locate(handle: Handle, ids: Any) -> tuple[Location, Array]:
-    """Where each step is, and how many earlier steps of its episode are still held."""
-    ids = integers("ids", ids)
-    out = np.empty((4, ids.size), np.int64)
-    with handle.lock:
-        if not kernels.locate(handle.ring.address, ids.flatten(), out):
-            raise id_error(handle.ring, ids)
-    first, index, remaining, earlier = (row.reshape(ids.shape) for row in out)
-    return Location(first, index, remaining), earlier
+    ids = _ids(plan, block)
+    ids[0] = first
+    walk.follow(handle.ring.address, ids[None], False)
+    _weights(block, plan.count)[:] = 1.0
+    return _read(handle, plan, block, 1, 0.99, plan.count * drawn)

@@ -9,7 +9,7 @@ import numpy as np
 from relive._arguments import real, whole
 from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.operations import editing, reading
+from relive.steps.operations import editing, walking
 from relive.steps.operations.device import Mirror
 from relive.steps.persistence import manifest
 from relive.steps.persistence.metadata import as_json
@@ -147,7 +147,7 @@ def split(handle: Handle, fraction: float, shuffle: bool) -> list[Handle]:
     """Two copies, which share out the episodes and keep their ids."""
     with handle.lock:
         ids, generator = handle.ring.ids(), handle.streams.generator()
-        first_ids = reading.locate(handle, ids)[0].episode
+        first_ids = walking.locate(handle, ids)[0].episode
         _, episode, lengths = np.unique(first_ids, return_inverse=True, return_counts=True)
         order = generator.permutation(len(lengths)) if shuffle else np.arange(len(lengths))
         steps_before = np.concatenate([[0], np.cumsum(lengths[order])])
