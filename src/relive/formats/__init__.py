@@ -5,9 +5,9 @@ names here are all that the command line and the viewer use.
 """
 
 from relive._trees import by_name
-from relive.formats.agents.messages import steps_at
-from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import text_of
+from relive.formats.conversations.messages import steps_at
+from relive.formats.conversations.plain import to_plain
 from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
 from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path, plain_suffix

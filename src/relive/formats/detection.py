@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
-from relive.formats.agents import reading as agents
+from relive.formats.episodes.accounting import log_columns
+from relive.formats.episodes.reading import detect
+from relive.formats.episodes.unknown import UNKNOWN_LOG
 from relive.formats.files.sources import Source, find_sources
 from relive.formats.probe import Probe
-from relive.formats.registry import STEP_FORMATS, STEPS
+from relive.formats.registry import EPISODE_FORMATS, STEP_FORMATS, STEPS
 from relive.formats.report import Report
 from relive.formats.stored import stored_kind
 from relive.formats.tables.mapping import ColumnMapping
@@ -33,17 +35,23 @@ class Found(NamedTuple):
 
 def find(path: object, format: str | None, mapping: ColumnMapping, report: Report) -> Found:
     """The files to read and their formats. Others in a folder are passed over, and reported."""
-    known = dict.fromkeys([*STEP_FORMATS, *_BY_CONTENT, *agents.FORMATS])
+    known = dict.fromkeys([*STEP_FORMATS, *_BY_CONTENT, *EPISODE_FORMATS])
     if format is not None and (not isinstance(format, str) or format.lower() not in known):
         raise ArgumentError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
     sources = find_sources(path, _is_data_set)
     found: dict[Kind, list[tuple[Probe, str]]] = {"episodes": [], "steps": []}
     for source in sources:
         probe = Probe(source, mapping)
-        if identity := _identify(probe, format and format.lower(), bool(mapping.given)):
+        if identity := _identify(probe, format and format.lower(), mapping):
             found[identity[0]].append((probe, identity[1]))
         elif source.named:
             raise FormatError(_unknown(source))
+    unknown_logs = [probe.source for probe, name in found["episodes"] if name == "records"]
+    if unknown_logs and (format or "").lower() != "records":
+        found["episodes"] = [file for file in found["episodes"] if file[1] != "records"]
+        named = [source for source in unknown_logs if source.named]
+        if named or not any(found.values()):
+            raise FormatError(f"{(named or unknown_logs)[0]} {UNKNOWN_LOG}")
     kind: Kind = "episodes" if found["episodes"] else "steps"
     if not found[kind]:
         for source in sources:
@@ -73,18 +81,19 @@ def _is_data_set(folder: Path) -> bool:
     return any(entry.is_folder(folder) for entry in STEPS if entry.is_folder)
 
 
-def _identify(probe: Probe, format: str | None, has_columns: bool) -> tuple[Kind, str] | None:
+def _identify(probe: Probe, format: str | None, mapping: ColumnMapping) -> tuple[Kind, str] | None:
     source, is_file = probe.source, probe.carrier != "folder"
-    may_be_agents = probe.carrier in ("json", "parquet")
     if format is not None and format not in _BY_CONTENT:
         told = source.named and is_file
         if entry := STEP_FORMATS.get(format):
             return ("steps", entry.name) if told or entry.claims(probe) else None
-        return ("episodes", format) if told or (may_be_agents and agents.detect(source)) else None
+        if format == "records":
+            return ("episodes", format) if told or probe.carrier in ("json", "parquet") else None
+        is_known = told or _log_format(probe, mapping) not in (None, "records")
+        return ("episodes", format) if is_known else None
     if is_file and source.head.startswith(tuple(_HINTS)):
         return None
-    wants_steps = format == "table" or has_columns
-    if may_be_agents and not wants_steps and (name := agents.detect(source)):
+    if format != "table" and (name := _log_format(probe, mapping)):
         return "episodes", name
     name = next((entry.name for entry in STEPS if entry.claims(probe)), None)
     if name == "rllib" and format == "jsonl":  # A step's vector of rewards looks like a batch.
@@ -92,10 +101,19 @@ def _identify(probe: Probe, format: str | None, has_columns: bool) -> tuple[Kind
     return None if name is None else ("steps", name)
 
 
+def _log_format(probe: Probe, mapping: ColumnMapping) -> str | None:
+    """The format of an agent's log. `columns=` with a name that only steps have rules one out."""
+    columns = log_columns(mapping.given)
+    if columns is None or probe.carrier not in ("json", "parquet", "zip"):
+        return None
+    format = detect(probe.source, columns, lambda name: probe.role(name) == "obs")
+    return None if format is None else format.name
+
+
 def _unknown(source: Source) -> str:
     if source.path.is_dir():
         return f"{source} is a data set with a format of its own. Leave format= out."
-    if not source.head.decode(source.encoding, "ignore").strip():
+    if not source.start:
         return f"{source} is empty."
     hints = (hint for magic, hint in _HINTS.items() if source.head.startswith(magic))
     known = f"It reads {', '.join(entry.name for entry in STEPS)}, and JSON of agent episodes."

@@ -5,18 +5,20 @@ from __future__ import annotations
 import inspect
 import re
 import signal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import relive
 from relive.errors import ArgumentError, CapacityError, ReliveError
-from relive.formats.agents.reading import read_episodes
-from relive.formats.conversations import loading as episode_loading
+from relive.formats.conversations.entries import Log
 from relive.formats.detection import Found, Kind, find
+from relive.formats.episodes import loading as episode_loading
+from relive.formats.episodes.accounting import log_columns
+from relive.formats.episodes.reading import read_episodes
 from relive.formats.files import progress
-from relive.formats.registry import STEP_FORMATS
+from relive.formats.registry import EPISODE_FORMATS, STEP_FORMATS
 from relive.formats.report import Report
 from relive.formats.steps import frames
 from relive.formats.steps.frames import is_frame
@@ -35,13 +37,13 @@ Container: TypeAlias = "relive.ReplayBuffer | relive.EpisodeStore"
 class _Data:
     """`items` are `Steps`, or episodes, and are read only as they are taken.
 
-    `growing` gains the ids of the episodes to which a later log may add steps. `bound` gives a
+    `log` is the state of an import of agent logs. `bound` gives a
     bound on the number of steps without reading them, or 0.
     """
 
     kind: Kind
     items: Iterable[Any]
-    growing: Set[Any] = frozenset()
+    log: Log | None = None
     bound: Callable[[], int] = lambda: 0
 
 
@@ -69,7 +71,8 @@ def read(
         format: Such as "csv". By default the content decides.
         columns: From relive's names to the file's. Each is a name, which may be dotted to reach
             into a nested column; a glob; a list of them; or None, to leave that column out. A
-            column of text is read only if it is named alone.
+            column of text is read only if it is named alone. In an agent's log, each is the key
+            of "messages", "prompt", "completion", or a field such as "reward" or "task".
         time_limit: An episode of this many steps is truncated, unless the file itself tells
             truncations from terminations.
         episodic: Whether, in a table without end flags, the end of an episode is a termination.
@@ -154,7 +157,7 @@ def _filled(container: Any, data: _Data, report: Report) -> Any:
     if data.kind == "steps":
         loading.add_to(container, data.items, report)
     else:
-        episode_loading.add_to(container, data.items, data.growing, report)
+        episode_loading.add_to(container, data.items, data.log or Log(report))
     return container
 
 
@@ -209,7 +212,7 @@ def _data(
             data = _untransformed(path, format, options, report, stack)
             if transform is not None:
                 apply = loading.transformed if data.kind == "steps" else episode_loading.transformed
-                data = _Data(data.kind, apply(data.items, transform, report), data.growing)
+                data = _Data(data.kind, apply(data.items, transform, report), data.log)
             yield data
     except MemoryError as error:
         if isinstance(error, ReliveError):
@@ -227,7 +230,9 @@ def _untransformed(
         )
     stored = stored_kind(path)
     found = None if stored else find(path, format, options.mapping, report)
-    if options.given and (found is None or found.kind == "episodes"):
+    columns = log_columns(options.mapping.given)
+    only_for_steps = columns is None or options.time_limit is not None or not options.episodic
+    if options.given if found is None else found.kind == "episodes" and only_for_steps:
         raise ArgumentError(
             "columns, time_limit and episodic describe a table of steps, and this source is "
             f"{'a ' + stored if stored else 'of agent episodes'}. Leave them out."
@@ -243,9 +248,8 @@ def _untransformed(
     stack.enter_context(progress.reading([probe.source for probe, _ in found.files]))
     if found.kind == "steps":
         return _steps(found, options, report)
-    growing: set[Any] = set()
-    sources = [(probe.source, name) for probe, name in found.files]
-    return _Data("episodes", read_episodes(sources, growing, report), growing)
+    log, files = Log(report), [(probe.source, EPISODE_FORMATS[name]) for probe, name in found.files]
+    return _Data("episodes", read_episodes(files, columns or {}, log), log)
 
 
 def _steps(found: Found, options: Options, report: Report) -> _Data:

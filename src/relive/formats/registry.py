@@ -1,5 +1,23 @@
 """Every format: one entry, from one module. The first that claims a file reads it."""
 
+from relive.formats.agents import (
+    atif,
+    aworld,
+    chats,
+    inspect_ai,
+    native,
+    preferences,
+    records,
+    responses,
+    spreadsheet,
+    swe_agent,
+    tau_bench,
+    trl_completions,
+    verifiers,
+    verl,
+)
+from relive.formats.agents import parquet as episode_parquet
+from relive.formats.agents.training import sets
 from relive.formats.steps import csv, d4rl, jsonl, minari, npz, parquet, rllib
 
 STEPS = (
@@ -14,3 +32,31 @@ STEPS = (
     csv.TSV,
 )
 STEP_FORMATS = {name: entry for entry in STEPS for name in (entry.name, *entry.aliases)}
+
+# The first that matches a record is taken.
+EPISODES = (
+    atif.FORMAT,
+    aworld.FORMAT,
+    inspect_ai.FORMAT,
+    swe_agent.FORMAT,
+    tau_bench.FORMAT,
+    responses.FORMAT,
+    native.FORMAT,
+    verifiers.FORMAT,
+    trl_completions.FORMAT,
+    preferences.FORMAT,
+    chats.ANTHROPIC,
+    chats.OPENAI,
+    chats.SHAREGPT,
+    verl.FORMAT,
+    records.FORMAT,
+)
+EPISODE_FORMATS = {name: entry for entry in EPISODES for name in (entry.name, *entry.aliases)}
+EPISODE_EXPORTS = (
+    native.EXPORT,
+    episode_parquet.EXPORT,
+    spreadsheet.EXPORT,
+    sets.SFT,
+    sets.DPO,
+    sets.KTO,
+)

@@ -9,7 +9,7 @@ from typing import Any
 
 import relive
 from relive.errors import ArgumentError
-from relive.formats.agents.writing import write_episodes
+from relive.formats.episodes.writing import write_episodes
 from relive.formats.files.sources import as_path, plain_suffix
 from relive.formats.registry import STEPS
 from relive.formats.report import Report

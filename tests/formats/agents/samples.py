@@ -109,11 +109,52 @@ RECORDS = {
     },
     "verl": {"input": ASK, "output": ANSWER, "score": 1.0, "step": 4},
     "trl": {"prompt": OPENAI_MESSAGES[:2], "completion": OPENAI_MESSAGES[2:], "label": True},
+    "verifiers": {
+        "example_id": 3,
+        "task": "weather",
+        "prompt": OPENAI_MESSAGES[:2],
+        "completion": [
+            {"role": "assistant", "tool_calls": [json.dumps(call(json.dumps(ARGUMENTS)))]},
+            *OPENAI_MESSAGES[3:],
+        ],
+        "reward": 1.0,
+        "info": {"oai_tools": [TOOL]},
+    },
+    "trl-completions": {"step": 2, "prompt": ASK, "completion": ANSWER, "fit": 1, "advantage": 0},
+    "swe-agent": {
+        "trajectory": [],
+        "history": [
+            *OPENAI_MESSAGES[:3],
+            {"role": "tool", "tool_call_ids": ["c1"], "content": RESULT},
+            OPENAI_MESSAGES[4],
+        ],
+        "info": {"exit_status": "submitted"},
+    },
     "aworld": {
         "id": "row1",
         "exp_meta": {"task_id": "t1", "task_name": "rain", "agent_id": "a", "step": 1},
         "exp_data": {"state": {"content": ASK}, "actions": [{"text": ANSWER}], "reward_t": 1},
     },
+}
+
+
+INSPECT_RUN = {"task": "rain", "run_id": "r1", "model": "m"}
+INSPECT_SAMPLE = {
+    "id": 1,
+    "epoch": 1,
+    "messages": [
+        OPENAI_MESSAGES[0],
+        {"role": "user", "content": [{"type": "text", "text": "attachment://a1"}]},
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": "c1", "function": "weather", "arguments": ARGUMENTS}],
+        },
+        *OPENAI_MESSAGES[3:],
+    ],
+    "scores": {"match": {"value": "C"}},
+    "events": [{"event": "model", "tools": [TOOL["function"]]}],
+    "attachments": {"a1": ASK},
 }
 
 

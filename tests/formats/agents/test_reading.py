@@ -13,9 +13,11 @@ import zstandard
 import relive
 from relive import EpisodeStore, FormatError, ReliveError, formats
 from relive.formats import Report
-from relive.formats.agents.reading import read_episodes
 from relive.formats.conversations.chat import conversations_of, messages_of
+from relive.formats.conversations.entries import Log
+from relive.formats.episodes.reading import read_episodes
 from relive.formats.files.sources import Source
+from relive.formats.registry import EPISODE_FORMATS
 from tests.formats.agents.samples import (
     ASK,
     OPENAI_MESSAGES,
@@ -44,7 +46,7 @@ def test_a_format_is_found_from_the_content_and_is_added_once(name, tmp_path):
     assert len(store) == 1
 
 
-@pytest.mark.parametrize("name", ["openai", "anthropic", "responses", "atif"])
+@pytest.mark.parametrize("name", ["openai", "anthropic", "responses", "atif", "verifiers"])
 def test_formats_agree_on_the_same_exchange(name, read):
     (episode,) = read(RECORDS[name])
     assert messages_of(episode.steps) == PLAIN_MESSAGES
@@ -123,6 +125,9 @@ LAYOUTS = {
     "sorted keys": lambda records: json.dumps(records, sort_keys=True).encode(),
     "utf-16": lambda records: json.dumps(records, ensure_ascii=False).encode("utf-16"),
     "bom, crlf": lambda records: "\r\n\r\n".join(map(json.dumps, records)).encode("utf-8-sig"),
+    "cp1252": lambda records: json.dumps(records, ensure_ascii=False).encode("cp1252"),
+    "utf-16, no mark": lambda records: json.dumps(records, ensure_ascii=False).encode("utf-16-be"),
+    "skippable frame": lambda r: b"P*M\x18\0\0\0\0" + zstandard.compress(json.dumps(r).encode()),
     "gzip": lambda records: gzip.compress(json.dumps(records).encode()),
     "bz2": lambda records: bz2.compress(json.dumps(records).encode()),
     "zstd": lambda records: zstandard.compress(json.dumps(records).encode()),
@@ -136,6 +141,23 @@ def test_the_layout_of_a_file_changes_nothing(layout, read, tmp_path):
     expected = contents(read(*records))
     assert len(expected) == len(records)
     assert contents(episodes_in(tmp_path / "other")) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_character_may_straddle_the_end_of_what_is_sniffed(encoding, shift, tmp_path):
+    messages = chat("x" * shift + "😀" * 20_000, "Ã©")
+    (tmp_path / "log").write_text(json.dumps({"messages": messages}, ensure_ascii=False), encoding)
+    assert episodes_in(tmp_path / "log")[0].steps == messages
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, zstandard], ids=lambda module: module.__name__)
+def test_compression_goes_by_the_content_and_a_cut_is_noticed(module, tmp_path):
+    path = save(tmp_path / "log.xz", RECORDS["openai"])
+    assert len(episodes_in(path)) == 1
+    path.write_bytes(module.compress(path.read_bytes())[:-3])
+    with pytest.raises(FormatError, match="damaged or incomplete"):
+        episodes_in(path)
 
 
 def test_a_bare_list_of_messages_is_one_conversation(read):
@@ -305,7 +327,7 @@ def test_steps_that_repeat_their_conversation_give_it_once_for_each_agent():
         {"messages": coder},
         {"messages": planner[:3], "action": "step 2"},
     ]
-    assert conversations_of(steps) == [planner, coder]
+    assert [[turn.message for turn in c] for c in conversations_of(steps)] == [planner, coder]
 
 
 def test_conversations_in_parquet_read_as_they_do_in_json(read, tmp_path):
@@ -331,7 +353,8 @@ def test_a_table_of_steps_is_not_taken_for_episodes(tmp_path):
         ({"task": "a", "steps": [{"reward": "x"}]}, r"steps\[0\].reward must be"),
         ({"task": "a", "steps": [{"token_ids": [1], "logprobs": []}]}, "logprobs has 0 values"),
         ({**RECORDS["atif"], "schema_version": "ATIF-v2.0"}, "Upgrade relive"),
-        ({"relive": 2, "task": "a"}, "version 2.*Upgrade relive"),
+        ({"type": "meta", "meta": {"schema_version": "ATIF-v2.0"}}, "ATIF-v2.0 is newer"),
+        ({"relive": 3, "task": "a"}, "version 3.*Upgrade relive"),
         ({"relive": 1, "task": "a", "x": {"$array": {"dtype": "O", "base64": ""}}}, "damaged"),
         (17, "must be an object"),
     ],
@@ -382,7 +405,7 @@ def test_memory_does_not_grow_with_the_file(kind, tmp_path):
     }
     path = save(tmp_path / "big.jsonl", *map(records[kind], range(1000)))
     tracemalloc.start()
-    episodes = read_episodes([(Source(path), kind)], set(), Report())
+    episodes = read_episodes([(Source(path), EPISODE_FORMATS[kind])], {}, Log(Report()))
     steps = sum(len(episode["steps"]) for episode in episodes)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -43,3 +43,46 @@ def test_nemo_gym_rewards_and_tokens():
 def test_a_folder_of_atif_files():
     store, _ = formats.read_with_report(real_data("atif"))
     assert [(episode.length, episode.reward) for episode in store] == [(6, None), (4, None)]
+
+
+def names_called(episode):
+    return [c["function"]["name"] for step in episode.steps for c in step.get("tool_calls") or ()]
+
+
+def test_verifiers_has_a_task_for_each_problem():
+    store = relive.read(real_data("verifiers/results.jsonl"))
+    assert (len(store), len(store.stats(by="task")), store.count_groups()) == (100, 100, 100)
+    assert store.stats()["mean_reward"] == pytest.approx(0.88)
+    assert sum(len(names_called(episode)) for episode in store) == 367
+
+
+def test_inspect_as_an_archive_and_as_json():
+    store, _ = formats.read_with_report(real_data("inspect/popularity.eval"))
+    assert (len(store), store.count_groups(), store.count("success")) == (10, 10, 8)
+    (episode,), _ = formats.read_with_report(real_data("inspect/browser.json"))
+    assert (episode.success, episode.length, len(episode.tags["tools"])) == (True, 10, 8)
+    assert names_called(episode) == ["web_browser_go", *["web_browser_click"] * 3]
+
+
+def test_swe_agent_runs():
+    store, _ = formats.read_with_report(real_data("swe-agent"))
+    replies = [sum(step["role"] == "assistant" for step in episode.steps) for episode in store]
+    assert ([episode.length for episode in store], replies) == ([11, 24], [5, 11])
+    assert [e.task for e in store] == ["humanevalfix-0", "marshmallow-code__marshmallow-1867"]
+
+
+def test_llama_factory_pairs_come_out_as_they_went_in(tmp_path):
+    path = real_data("llama-factory/dpo_en_demo.json")
+    formats.write_with_report(relive.read(path), tmp_path / "set.jsonl", "dpo")
+    rows = map(json.loads, (tmp_path / "set.jsonl").read_text().splitlines())
+    found = [[m["content"] for m in r["prompt"] + r["chosen"] + r["rejected"]] for r in rows]
+    given = [
+        [turn["value"] for turn in [*r["conversations"], r["chosen"], r["rejected"]]]
+        for r in json.loads(path.read_text())
+    ]
+    assert (len(found), len({*map(tuple, found)}), found) == (300, 295, given)
+
+
+def test_llama_factory_labels():
+    store = relive.read(real_data("llama-factory/kto_en_demo.json"))
+    assert (len(store), store.count("success")) == (300, 150)

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pytest
 import tokenizers
 import transformers
@@ -19,8 +20,8 @@ def offline(monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
 
 
-def load(store, path, format):
-    formats.write_with_report(store, path, format)
+def load(store, path, format, **options):
+    formats.write_with_report(store, path, format, **options)
     kind = "parquet" if path.suffix == ".parquet" else "json"
     cache = str(path.parent / "cache")
     return datasets.load_dataset(kind, data_files=str(path), split="train", cache_dir=cache)
@@ -104,3 +105,59 @@ def test_a_large_set_loads_when_its_first_tool_call_comes_late(tmp_path):
     lines = (tmp_path / "set.jsonl").read_text().splitlines()
     assert len(rows) == 121
     assert list(rows) == [{"tools": None, **json.loads(line)} for line in lines]
+
+
+@pytest.fixture(scope="module")
+def vision_model(model_folder):
+    """A one-layer LLaVA, which sees an image as four tokens, and its processor."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder[0])
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})
+    template = (
+        "{% for m in messages %}{{ m.role }}: {% for part in m.content %}"
+        "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}\n{% endfor %}"
+    )
+    processor = transformers.LlavaProcessor(
+        transformers.CLIPImageProcessorPil(size={"shortest_edge": 8}, crop_size=8),
+        tokenizer,
+        patch_size=4,
+        num_additional_image_tokens=1,
+        vision_feature_select_strategy="default",
+        chat_template=template,
+    )
+    tiny = {"hidden_size": 8, "intermediate_size": 8}
+    tiny |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(image_size=8, patch_size=4, **tiny),
+        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), **tiny),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        vision_feature_layer=-1,
+    )
+    return transformers.LlavaForConditionalGeneration(config), processor
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["set.jsonl", "set.parquet"])
+def test_the_vision_trainer_sees_the_images(name, vision_model, tmp_path):
+    model, processor = vision_model
+    dark, light = (np.full((8, 8, 3), shade, np.uint8) for shade in (0, 255))
+    screenshot = {**OPENAI_MESSAGES[3], "content": [{"type": "image", "image": light}]}
+    store = EpisodeStore()
+    store.add(task="text", steps=chat("2+2?", "4"))
+    store.add(task="screen", steps=[{"observation": dark, "action": "click"}])
+    store.add(task="tool", steps=[*OPENAI_MESSAGES[:3], screenshot, OPENAI_MESSAGES[4]])
+    rows = load(store, tmp_path / name, "sft", images=True)
+    options = trl.SFTConfig(
+        output_dir=tmp_path / "out",
+        max_steps=1,
+        per_device_train_batch_size=3,
+        max_length=None,
+        use_cpu=True,
+        bf16=False,
+        report_to="none",
+        save_strategy="no",
+    )
+    trainer = trl.SFTTrainer(model, options, train_dataset=rows, processing_class=processor)
+    batch = trainer.data_collator(list(rows))
+    assert (batch["input_ids"] == model.config.image_token_id).sum(1).tolist() == [0, 4, 4]
+    assert (batch["pixel_values"].mean((1, 2, 3)) > 0).tolist() == [False, True]
+    assert 0 < trainer.train().training_loss < math.inf

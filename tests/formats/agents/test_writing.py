@@ -20,7 +20,7 @@ from tests.formats.agents.samples import (
 )
 
 TEXT = st.text(max_size=4) | st.sampled_from(
-    ["\ud83d", "\ud83d\ude00", "$array", "$dict", "\0", "1"]
+    ["\ud83d", "\ud83d\ude00", "$array", "$dict", "$bytes", "\0", "1"]
 )
 LABELS = TEXT | st.integers()
 ARRAYS = arrays.arrays(
@@ -93,7 +93,7 @@ def test_newer_and_damaged_parquet_is_refused(tmp_path):
     store = EpisodeStore()
     store.add(task="a")
     relive.write(store, path)
-    pq.write_table(pq.read_table(path).replace_schema_metadata({"relive.episodes": "2"}), path)
+    pq.write_table(pq.read_table(path).replace_schema_metadata({"relive.episodes": "3"}), path)
     with pytest.raises(FormatError, match="Upgrade relive"):
         relive.read(path)
     path.write_bytes(path.read_bytes()[:-20])

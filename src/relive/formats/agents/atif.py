@@ -6,7 +6,6 @@ from pathlib import Path
 
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import (
-    Json,
     assemble,
     label_of,
     lists,
@@ -18,6 +17,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, tool_call
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 from relive.formats.files.records import first_record
 from relive.formats.files.sources import Source
 from relive.formats.report import Report
@@ -25,14 +25,19 @@ from relive.formats.report import Report
 _TOKENS = ("prompt_token_ids", "completion_token_ids", "logprobs")
 
 
-def matches(record: Json) -> bool:
-    named = str(record.get("schema_version")).startswith("ATIF")
-    return named or (
+def _matches(record: Json) -> bool:
+    return _version(record).startswith("ATIF") or (
         "agent" in record and "session_id" in record and lists(record, "steps", "source")
     )
 
 
-def with_result(record: Json, path: Path) -> Json:
+def _version(record: Json) -> str:
+    meta = record.get("meta")  # Where ATIF 2 has it.
+    holder = meta if isinstance(meta, dict) and "schema_version" not in record else record
+    return str(holder.get("schema_version"))
+
+
+def _with_result(record: Json, path: Path) -> Json:
     """`record` with what result.json says, which is beside it or beside its `agent` folder."""
     folder = path.absolute().parent
     for place in [folder, folder.parent] if folder.name == "agent" else [folder]:
@@ -53,23 +58,26 @@ def is_beside_trajectory(path: Path) -> bool:
     )
 
 
-def read(record: Json, report: Report) -> Iterator[Json]:
-    major = re.match(r"ATIF-v?(\d+)", str(record.get("schema_version")))
+def _read(record: Json, log: Log) -> Iterator[Json]:
+    major = re.match(r"ATIF-v?(\d+)", _version(record))
     if major and major[1] not in ("0", "1"):
         raise FormatError(
-            f"{record['schema_version']!s:.40} is newer than this relive reads (ATIF 1.x). "
-            "Upgrade relive"
+            f"{_version(record):.40} is newer than this relive reads (ATIF 1.x). Upgrade relive"
         )
-    steps = [_step(index, step, report) for index, step in enumerate(objects_at(record, "steps"))]
+    if log.is_only_record:  # A result is of one trial.
+        record = _with_result(record, log.path)
+    steps = [
+        _step(index, step, log.report) for index, step in enumerate(objects_at(record, "steps"))
+    ]
     agent = object_at(record, "agent")
     rewards = object_at(object_at(record, "verifier_result"), "rewards")
     rest = without(record, "steps", "agent", "verifier_result")
     yield assemble(
         steps,
         rest,
-        report,
+        log,
         task=label_of(rest.pop("task_name", None)),
-        reward=_reward(rewards, report),
+        reward=_reward(rewards, log.report),
         rewards=rewards or None,
         agent=agent.get("name"),
         model=agent.get("model_name"),
@@ -111,3 +119,11 @@ def _step(index: int, given: Json, report: Report) -> Step:
     metrics = without(object_at(given, "metrics"))
     step |= take_tokens(metrics, _TOKENS, report)
     return {**step, "metrics": metrics} if metrics else step
+
+
+FORMAT = EpisodeFormat(
+    "atif",
+    _matches,
+    _read,
+    {"steps": "steps", "agent": "tags", "task_name": "task", "verifier_result": "reward"},
+)

@@ -9,38 +9,28 @@ from itertools import groupby
 from typing import Any
 
 from relive.errors import FormatError, StorageError
-from relive.formats.conversations.assembly import Json, label_of, object_at, reward_of, without
+from relive.formats.conversations.assembly import label_of, object_at, reward_of, without
+from relive.formats.conversations.aworld_rows import is_row, step_of
 from relive.formats.conversations.chat import Step
-from relive.formats.report import Report
-
-_NAMES = {
-    "agent_id": "agent",
-    "execute_time": "time",
-    "state": "observation",
-    "actions": "action",
-    "adv_t": "advantage",
-    "v_t": "value",
-}
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 
 
-def matches(record: Json) -> bool:
-    return "exp_meta" in record and "exp_data" in record
-
-
-def read(record: Json, report: Report) -> Iterator[Json]:
+def _read(record: Json, log: Log) -> Iterator[Json]:
     """An episode of this one step, for `Gatherer` to join to the others of its id."""
-    meta, data = object_at(record, "exp_meta"), object_at(record, "exp_data")
-    run = _label(meta.get("task_id"), "exp_meta.task_id")
-    given = without(record, "exp_meta", "exp_data") | without(meta, "task_id", "task_name")
-    given |= without(data, "reward_t")
-    given["reward"] = reward_of(data.get("reward_t"), "exp_data.reward_t", report)
-    step = {_NAMES.get(name, name): value for name, value in without(given).items()}
+    if "meta" in record and "exp_meta" not in record:
+        if not is_row(record):
+            raise FormatError("a row needs 'meta' with its 'task_id', 'state' and 'action'")
+    else:
+        record = record | {name: object_at(record, name) for name in ("exp_meta", "exp_data")}
+    log.report.use("steps", *record)
+    run, name, step = step_of(record)
+    run, task = _label(run, "task_id"), label_of(name)
+    step = without({**step, "reward": reward_of(step.get("reward"), "reward", log.report)})
     for name in ("step", "time"):
         if name in step:
             step[name] = _number(step[name], name)
     if "id" in step:
         step["id"] = _label(step["id"], "id")
-    task = label_of(meta.get("task_name"))
     yield {"id": run, "task": run if task is None else task, "steps": [step]}
 
 
@@ -110,3 +100,6 @@ def _joined(found: list[tuple[int, str]]) -> Json:
 def _order(step: Step) -> list[tuple[bool, bool, Any]]:
     values = (step.get("step"), step.get("time"))
     return [(value is None, isinstance(value, str), value) for value in values]
+
+
+FORMAT = EpisodeFormat("aworld", is_row, _read, None)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from relive._migration import Format
-from relive.episodes import FIELDS
 from relive.errors import FormatError
-from relive.formats.agents.plain import from_plain, to_plain
-from relive.formats.conversations.assembly import Json, objects_at, reward_of, whole_of
+from relive.formats.conversations.assembly import episode_fields, objects_at, reward_of, whole_of
+from relive.formats.conversations.entries import EpisodeExport, EpisodeFormat, Json, Log
+from relive.formats.conversations.plain import escape_new_wrappers, from_plain, to_plain
 from relive.formats.files.output import atomic_file
 from relive.formats.files.records import MAX_RECORD_BYTES
 from relive.formats.report import Report
@@ -20,24 +20,24 @@ if TYPE_CHECKING:
     from relive.episodes import Episode
 
 MARK = "relive"
-FORMAT = Format[Json]()
-VERSION = FORMAT.version
+_VERSIONS = Format[Json]([escape_new_wrappers])
+VERSION = _VERSIONS.version
 
 
-def matches(record: Json) -> bool:
+def _matches(record: Json) -> bool:
     """A marked record, or one written by hand as `EpisodeStore.add` takes it."""
     if MARK in record:
         return True
     return "task" in record and (
-        isinstance(record.get("steps"), list) or record.keys() <= {*FIELDS}
+        isinstance(record.get("steps"), list) or record.keys() <= {*episode_fields()}
     )
 
 
-def read(record: Json, report: Report) -> Iterator[Json]:
+def _read(record: Json, log: Log) -> Iterator[Json]:
     episode = dict(record)
     if MARK in episode:
         version = episode.pop(MARK)
-        FORMAT.migrate(episode, whole_of(version) or version, "the record")
+        _VERSIONS.migrate(episode, whole_of(version) or version, "the record")
         if not episode:
             return
         episode = from_plain(episode)
@@ -47,7 +47,7 @@ def read(record: Json, report: Report) -> Iterator[Json]:
         if type(episode.get(name)) is float and episode[name].is_integer():
             episode[name] = int(episode[name])
     episode["steps"] = objects_at(episode, "steps", required=False)
-    episode["reward"] = reward_of(episode.get("reward"), "reward", report)
+    episode["reward"] = reward_of(episode.get("reward"), "reward", log.report)
     if episode.get("finished") is False and episode["reward"] == _summed(episode["steps"]):
         # Left to the store, the reward goes on following the steps that are appended.
         episode["reward"] = None
@@ -62,7 +62,7 @@ def _summed(steps: list[Json]) -> float | None:
         return None
 
 
-def write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
+def _write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
     with atomic_file(path) as file:
         for episode in episodes:
             line = msgspec.json.encode({MARK: VERSION, **to_plain(episode.to_dict())})
@@ -75,3 +75,7 @@ def write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
             report.count += 1
         if not report.count:  # An empty file would not say what it is.
             file.write(msgspec.json.encode({MARK: VERSION}) + b"\n")
+
+
+FORMAT = EpisodeFormat("relive", _matches, _read, None)
+EXPORT = EpisodeExport("jsonl", _write, (".jsonl", ".ndjson", ".json"))

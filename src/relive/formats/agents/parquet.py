@@ -1,6 +1,7 @@
 """Parquet with an episode a row: relive's own, and other programs' sets of conversations."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +12,8 @@ import msgspec
 from relive._extras import require
 from relive.errors import FormatError, ReliveError
 from relive.formats.agents import native
-from relive.formats.agents.plain import is_unicode, to_plain
-from relive.formats.conversations.assembly import Json
+from relive.formats.conversations.entries import EpisodeExport, Json, Records
+from relive.formats.conversations.plain import is_unicode, to_plain
 from relive.formats.files.output import atomic_file
 from relive.formats.files.sources import Source
 from relive.formats.report import Report
@@ -37,7 +38,7 @@ def is_parquet(source: Source) -> bool:
     return source.head.startswith(b"PAR1")
 
 
-def write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
+def _write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
     arrow = require("pyarrow", "parquet")
     columns = [(name, arrow.type_for_alias(kind)) for name, kind in _TYPES.items()]
     schema = arrow.schema(columns, {_KEY: str(native.VERSION)})
@@ -104,17 +105,20 @@ def _is_native(schema: Any) -> bool:
     return _KEY in (schema.metadata or {}) or "exact_labels" in schema.names
 
 
-def first_row(source: Source, columns: Iterable[str]) -> Json:
-    """The first row, or an empty one at once if the file has none of these `columns`."""
+def first_row(source: Source) -> Json:
+    """The first row, or an empty one at once if the file is of steps, or has no text."""
     with _opened(source) as file:
         if _is_native(file.schema_arrow):
             return {native.MARK: native.VERSION}
-        if {*columns}.isdisjoint(file.schema_arrow.names):
+        is_of_steps = any(key.startswith(b"relive") for key in file.schema_arrow.metadata or ())
+        if is_of_steps or not any(
+            re.search("string|json", str(kind)) for kind in file.schema_arrow.types
+        ):
             return {}
         return next(_rows(file, 1), {})
 
 
-def rows(source: Source) -> Iterator[tuple[Json, str]]:
+def rows(source: Source) -> Records:
     """Each row as the record that JSON would give, with its place in the file."""
     with _opened(source) as file:
         schema, total = file.schema_arrow, file.metadata.num_rows
@@ -163,3 +167,6 @@ def _native_record(row: Json, version: object, where: str) -> Json:
         return {native.MARK: version, **row, **exact}
     except (msgspec.DecodeError, RecursionError, TypeError) as error:
         raise FormatError(f"{where}: '{name}' does not hold valid JSON ({error}).") from None
+
+
+EXPORT = EpisodeExport("parquet", _write, (".parquet", ".pq"))

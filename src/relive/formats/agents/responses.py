@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from relive.formats.agents.messages import simplified, system_steps
 from relive.formats.conversations.assembly import (
-    Json,
     assemble,
     index_of,
     lists,
@@ -15,6 +13,8 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, text_of, tool_call
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.messages import simplified, system_steps
 from relive.formats.report import Report
 
 _REQUEST = "responses_create_params"
@@ -22,7 +22,7 @@ _TOKENS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
 _CALLS = ("function_call", "custom_tool_call")
 
 
-def matches(record: Json) -> bool:
+def _matches(record: Json) -> bool:
     response = record.get("response")
     return (
         _REQUEST in record
@@ -31,7 +31,7 @@ def matches(record: Json) -> bool:
     )
 
 
-def read(record: Json, report: Report) -> Iterator[Json]:
+def _read(record: Json, log: Log) -> Iterator[Json]:
     request = object_at(record, _REQUEST if _REQUEST in record else "request") or record
     response = record if record.get("object") == "response" else object_at(record, "response")
     if isinstance(request.get("input"), str):
@@ -39,7 +39,7 @@ def read(record: Json, report: Report) -> Iterator[Json]:
     else:
         items = objects_at(request, "input", required=False)
     steps = system_steps(request.get("instructions") or response.get("instructions"))
-    steps += _steps(items, report) + _steps(objects_at(response, "output"), report)
+    steps += _steps(items, log.report) + _steps(objects_at(response, "output"), log.report)
     tools = objects_at(request if request.get("tools") else response, "tools", required=False)
 
     read_already = ("input", "instructions", "tools", "output")
@@ -50,7 +50,7 @@ def read(record: Json, report: Report) -> Iterator[Json]:
             rest[name] = without(part, *read_already) or None
     known = {"tools": tool_schemas(tools)}
     rest.setdefault("model", response.get("model") or request.get("model"))
-    yield assemble(steps, rest, report, **known, **_take_gym_fields(rest))
+    yield assemble(steps, rest, log, **known, **_take_gym_fields(rest))
 
 
 def _take_gym_fields(rest: Json) -> Json:
@@ -107,3 +107,16 @@ def _step(item: Json) -> Step:
         content = simplified(rest.pop("output", None))
         return {**rest, "role": "tool", "tool_call_id": item.get("call_id"), "content": content}
     return {"role": "tool" if kind.endswith("_output") else "assistant", "content": [item]}
+
+
+FORMAT = EpisodeFormat(
+    "responses",
+    _matches,
+    _read,
+    {
+        **dict.fromkeys((_REQUEST, "request", "instructions", "input"), "steps"),
+        **dict.fromkeys(("response", "output"), "steps"),
+        **{"_ng_task_index": "task", "_ng_rollout_index": "tags"},
+    },
+    aliases=("nemo-gym",),
+)

@@ -3,30 +3,28 @@
 import codecs
 import csv
 import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relive.episodes import FIELDS
+from relive.formats.conversations.assembly import episode_fields
 from relive.formats.conversations.chat import text_of
+from relive.formats.conversations.entries import EpisodeExport, Selection
 from relive.formats.files.output import atomic_file
 from relive.formats.report import Report
 
-if TYPE_CHECKING:
-    from relive.episodes import Episode
-
-_COLUMNS = [name for name in FIELDS if name not in ("tags", "steps")]
 _FORMULA = re.compile(r"[\t\r\n']|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER_OR_DATE = re.compile(r"[\d.,:/%eE+\- ]+|(?i:true|false)")
 
 
-def write(episodes: Iterable["Episode"], tags: list[str], path: Path, report: Report) -> None:
+def _write(episodes: Selection, path: Path, report: Report) -> None:
+    fields = [name for name in episode_fields() if name not in ("tags", "steps")]
+    tags = sorted({name for episode in episodes for name in episode.tags})
     with atomic_file(path) as file:
         file.write(codecs.BOM_UTF8)  # Without it, Excel guesses another encoding.
         table = csv.writer(codecs.getwriter("utf-8")(file, "replace"))
-        table.writerow(map(_cell, _COLUMNS + tags))
+        table.writerow(map(_cell, fields + tags))
         for episode in episodes:
-            values = [getattr(episode, name) for name in _COLUMNS]
+            values = [getattr(episode, name) for name in fields]
             table.writerow(map(_cell, values + [episode.tags.get(name) for name in tags]))
             report.count += 1
     report.note("CSV holds the fields and tags, without the steps. For a copy, write .jsonl.")
@@ -39,3 +37,6 @@ def _cell(value: Any) -> Any:
     text = text_of(value)
     looks_numeric = _NUMBER_OR_DATE.fullmatch(text) and text.strip("eE ")
     return f"'{text}" if _FORMULA.match(text) or looks_numeric else text
+
+
+EXPORT = EpisodeExport("csv", _write, (".csv",))

@@ -3,29 +3,33 @@
 from collections.abc import Iterator
 
 from relive.errors import FormatError
-from relive.formats.agents.messages import steps_at
 from relive.formats.conversations.assembly import (
-    Json,
     assemble,
     index_of,
     lists,
     reward_of,
     without,
 )
-from relive.formats.report import Report
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.messages import steps_at
 
 
-def matches(record: Json) -> bool:
+def _matches(record: Json) -> bool:
     return lists(record, "traj", "role") and "task_id" in record
 
 
-def read(record: Json, report: Report) -> Iterator[Json]:
+def _read(record: Json, log: Log) -> Iterator[Json]:
     steps = steps_at(record, "traj")
     if (task := index_of(record.get("task_id"))) is None:
         raise FormatError(
             f"'task_id' must be text or a whole number: {record.get('task_id')!r:.60}"
         )
-    reward = reward_of(record.get("reward"), "reward", report)
+    reward = reward_of(record.get("reward"), "reward", log.report)
     success = None if reward is None else abs(reward - 1) <= 1e-6
     rest = without(record, "traj", "reward", "task_id")
-    yield assemble(steps, rest, report, task=task, reward=reward, success=success)
+    yield assemble(steps, rest, log, task=task, reward=reward, success=success)
+
+
+FORMAT = EpisodeFormat(
+    "tau-bench", _matches, _read, {"traj": "steps", "reward": "reward and success"}
+)

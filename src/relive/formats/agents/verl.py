@@ -2,28 +2,39 @@
 
 from collections.abc import Iterator
 
-from relive.formats.agents.messages import steps_or_text
 from relive.formats.conversations.assembly import (
-    Json,
     assemble,
+    label_of,
     reward_of,
     task_of,
     whole_of,
     without,
 )
-from relive.formats.report import Report
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.messages import steps_or_text
 
 
-def matches(record: Json) -> bool:
+def _matches(record: Json) -> bool:
     return "score" in record and all(isinstance(record.get(n), str) for n in ("input", "output"))
 
 
-def read(record: Json, report: Report) -> Iterator[Json]:
+def _read(record: Json, log: Log) -> Iterator[Json]:
     steps = steps_or_text(record, "input", "user") + steps_or_text(record, "output", "assistant")
-    known = {"reward": reward_of(record.get("score"), "score", report), "task": task_of(steps)}
+    known = {"reward": reward_of(record.get("score"), "score", log.report), "task": task_of(steps)}
     rest = without(record, "input", "output", "score")
     if (version := whole_of(rest.get("step"))) is not None:
         del rest["step"]
         # GRPO compares the rollouts of one prompt at one training step.
         known |= {"version": version, "group": f"{version}/{known['task']}"}
-    yield assemble(steps, rest, report, **known)
+    if (uid := label_of(rest.get("uid"))) is not None:  # Equal texts can have other images.
+        del rest["uid"]
+        known["group"], log.corrected = uid, True
+    yield assemble(steps, rest, log, **known)
+
+
+FORMAT = EpisodeFormat(
+    "verl",
+    _matches,
+    _read,
+    {"input": "steps", "output": "steps", "score": "reward", "step": "version", "uid": "group"},
+)

@@ -3,21 +3,32 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import xxhash
 
-from relive.episodes import FIELDS
 from relive.errors import FormatError
 from relive.formats.conversations.chat import ROLES, Step, messages_of, parsed, role_of
+from relive.formats.conversations.entries import Json, Log
 from relive.formats.report import Report
 
-Json = dict[str, Any]
+UNHASHED = "unhashed"
+"""Where in an episode a reader puts the fields and tags that its id does not depend on."""
+PROMPT_STEPS = "prompt_steps"
+"""The tag that says how many steps were the prompt, where that does not end at the first reply."""
 
 _TASK_CHARACTERS = 60
 
 
-def assemble(steps: list[Step], rest: Mapping[str, Any], report: Report, **known: Any) -> Json:
+@cache
+def episode_fields() -> tuple[str, ...]:
+    from relive.episodes import FIELDS  # It loads SQLAlchemy, which files of steps do not need.
+
+    return FIELDS
+
+
+def assemble(steps: list[Step], rest: Mapping[str, Any], log: Log, /, **known: Any) -> Json:
     """An episode with the `known` fields and tags, and the `rest` of its record.
 
     A key of `rest` that means a field, and is of that field's kind, fills it. The others become
@@ -25,28 +36,40 @@ def assemble(steps: list[Step], rest: Mapping[str, Any], report: Report, **known
     """
     episode = {name: value for name, value in known.items() if value is not None}
     left = {name: value for name, value in rest.items() if value is not None}
-    for field, (names, convert) in _USUAL.items():
+    for field, (names, convert) in USUAL_KEYS.items():
         for name in names:
             if field not in episode and (value := convert(left.get(name))) is not None:
                 episode[field] = value
                 del left[name]
-    steps = [_with_known_role(step, report) for step in steps]
+    steps = [_usual_step(step, log) for step in steps]
     if "reward" not in episode and not isinstance(left.get("reward"), dict | list):
-        episode["reward"] = reward_of(left.pop("reward", None), "reward", report)
+        episode["reward"] = reward_of(left.pop("reward", None), "reward", log.report)
     if "task" not in episode:
         episode["task"] = task_of(steps)
     for name, value in left.items():
-        while name in FIELDS or name in episode:
+        while name in episode_fields() or name in episode:
             name = f"source_{name}"
         episode[name] = value
-    fields = {name: episode.pop(name, None) for name in ("reward", *_USUAL)}
+    fields = {name: episode.pop(name, None) for name in ("reward", *USUAL_KEYS)}
     return {**fields, "tags": episode, "steps": steps}
 
 
-def _with_known_role(step: Step, report: Report) -> Step:
+def with_prompt(episode: Json, length: int) -> Json:
+    """`episode`, marked if its prompt, of `length` steps, has replies of its own."""
+    if first_reply(episode["steps"]) >= length:
+        return episode
+    return {**episode, UNHASHED: {PROMPT_STEPS: length}}
+
+
+def _usual_step(step: Step, log: Log) -> Step:
+    """`step` with OpenAI's name for its role, and with calls that were JSON text as objects."""
     role = role_of(step["role"])
     if role not in ROLES:
-        report.note("Some messages have a role other than system, user, assistant or tool.")
+        log.report.note("Some messages have a role other than system, user, assistant or tool.")
+    if isinstance(calls := parsed(step.get("tool_calls"), list), list):
+        calls = [parsed(call, dict) for call in calls]
+        if calls != step["tool_calls"]:
+            step, log.corrected = {**step, "tool_calls": calls}, True
     return step if role == step["role"] else {**step, "role": role}
 
 
@@ -79,7 +102,7 @@ def _finite(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and abs(value) < 1e308 else None
 
 
-_USUAL: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
+USUAL_KEYS: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
     "task": (("task", "task_id", "instance_id"), label_of),
     "group": (("group", "group_id"), label_of),
     "success": (("success", "resolved"), flag_of),
@@ -90,17 +113,20 @@ _USUAL: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
 
 def task_of(steps: list[Step]) -> str:
     """What the user asked before the first reply; if that is long, its start and its hash."""
-    messages = messages_of(steps[: _first_reply(steps)])
+    messages = messages_of(steps[: first_reply(steps)])
     asked = [message for message in messages if message["role"] == "user"] or messages
     text = "\n".join(message["content"] for message in asked)
     short = " ".join(text[: 4 * _TASK_CHARACTERS].split())[:_TASK_CHARACTERS]
     if text and short == text:
         return text
-    digest = xxhash.xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))
-    return f"{short} #{digest[:12]}".lstrip()
+    return f"{short} #{short_hash(text)}".lstrip()
 
 
-def _first_reply(steps: list[Step]) -> int:
+def short_hash(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))[:12]
+
+
+def first_reply(steps: list[Step]) -> int:
     """The index of the first reply to a user. A greeting before that is no reply."""
     asked = False
     for index, step in enumerate(steps):

@@ -2,10 +2,14 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from relive.formats.conversations.aworld_rows import is_row, step_of
+from relive.formats.conversations.images import is_image
 
 Message = dict[str, Any]
 Step = dict[str, Any]
@@ -20,24 +24,50 @@ _SPEAKERS = {
 }
 _PROMPTS = ("observation", "obs", "state", "prompt", "input")
 _REPLIES = ("action", "response", "completion", "output")
+_REASONING = ("reasoning_content", "reasoning", "thinking")
+# OpenAI's mark, ShareGPT's, ATIF's two, and SWE-agent's.
+_NOT_FOR_TRAINING = {
+    "weight": 0,
+    "loss": False,
+    "is_copied_context": True,
+    "llm_call_count": 0,
+    "is_demo": True,
+}
+
+
+@dataclass
+class Turn:
+    """A message whose `content` is text and whose `arguments` are dicts, where they parse."""
+
+    message: Message
+    content: Any = field(compare=False)
+    """What that text was made from."""
+    is_trained: bool = field(compare=False)
+    is_chat: bool = field(compare=False)
+    """False for an observation or an action, in which a `type` does not mark a message's part."""
+
+    @property
+    def role(self) -> str:
+        return str(self.message["role"])
 
 
 def messages_of(steps: Iterable[Step]) -> list[Message]:
     """Every message of an episode, one conversation after another."""
-    return [message for conversation in conversations_of(steps) for message in conversation]
+    return [turn.message for conversation in conversations_of(steps) for turn in conversation]
 
 
-def conversations_of(steps: Iterable[Step]) -> list[list[Message]]:
+def conversations_of(steps: Iterable[Step]) -> list[list[Turn]]:
     """The conversations of an episode: usually one.
 
     A step is a message, or holds the `messages` so far, or an `observation` and an `action`.
     `messages` that do not continue an earlier conversation, as when another agent takes a turn,
-    begin a new one. In the result `content` is always text, and `arguments` a dict if it parses.
+    begin a new one.
     """
-    conversations: list[list[Message]] = []
+    conversations: list[list[Turn]] = []
     quoted: list[int] = []  # how much of each came from `messages`, rather than from an action
     current = -1
-    for step in steps:
+    for given in steps:
+        step = step_of(given)[2] if is_row(given) else given
         history = _history(step)
         if history or current < 0:
             continued = (
@@ -49,10 +79,11 @@ def conversations_of(steps: Iterable[Step]) -> list[list[Message]]:
             current = next(continued, len(conversations))
             conversations[current : current + 1] = [history]
             quoted[current : current + 1] = [len(history)]
-        if not history:
-            conversations[current] += _spoken(step)
-        elif history[-1]["role"] != "assistant":
-            conversations[current] += _turn(step, _REPLIES, "assistant")
+        if not history and ("messages" in step or not _is_message(step)):
+            conversations[current] += _value_turns(step, _PROMPTS, "user")
+        if not history or history[-1].role != "assistant":
+            own = _spoken(step) if _is_message(step) else _value_turns(step, _REPLIES, "assistant")
+            conversations[current] += own
     return [conversation for conversation in conversations if conversation]
 
 
@@ -64,19 +95,26 @@ def role_of(speaker: str) -> str:
 
 
 def text_of(content: Any) -> str:
-    """Text as it is, the text of a list of parts, and anything else as JSON."""
+    """Text as it is, the text of a list of parts, and anything else as JSON.
+
+    The tasks of imported episodes, and so their ids, depend on what this gives for JSON's values.
+    """
     if content is None or isinstance(content, str):
         return content or ""
-    if isinstance(content, list) and all(map(_is_part, content)):
+    if isinstance(content, list) and all(map(is_part, content)):
         return "\n".join(map(_part_text, content))
-    return json.dumps(content, ensure_ascii=False, default=_listed)
+    if not isinstance(content, list) and is_image(content):
+        return "[image]"
+    return json.dumps(content, ensure_ascii=False, default=_jsonable)
 
 
 def parsed(text: Any, kind: type) -> Any:
     """The dict or list that `text` spells in JSON; failing that, `text` itself."""
+    if not isinstance(text, str):
+        return text
     try:
         value = json.loads(text)
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, RecursionError):
         return text
     return value if isinstance(value, kind) else text
 
@@ -86,20 +124,28 @@ def tool_call(name: Any, arguments: Any, call_id: Any = None) -> dict[str, Any]:
     return call if call_id is None else {"id": call_id, **call}
 
 
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else str(value)
-
-
-def _is_part(part: Any) -> bool:
+def is_part(part: Any) -> bool:
     return isinstance(part, dict) and isinstance(part.get("type"), str)
+
+
+def is_media(kind: str) -> bool:
+    """Whether a part of this `type` holds something that has no text."""
+    return any(word in kind for word in ("image", "audio", "video", "file", "document"))
+
+
+def _jsonable(value: Any) -> Any:
+    if is_image(value):
+        return "[image]"
+    if isinstance(value, bytes):
+        return f"[{len(value):,} bytes]"
+    return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
 def _part_text(part: dict[str, Any]) -> str:
     text = part.get("text", part.get("refusal"))
     if isinstance(text, str):
         return text
-    is_media = any(word in part["type"] for word in ("image", "audio", "video", "file", "document"))
-    return f"[{part['type']}]" if is_media else text_of(part)
+    return f"[{part['type']}]" if is_media(part["type"]) else text_of(part)
 
 
 def _dicts(value: Any) -> list[dict[str, Any]]:
@@ -112,42 +158,55 @@ def _is_message(step: Step) -> bool:
     )
 
 
-def _history(step: Step) -> list[Message]:
+def _history(step: Step) -> list[Turn]:
     given = filter(_is_message, _dicts(step.get("messages")))
-    return [message for item in given for message in _spoken(item)]
+    return [turn for item in given for turn in _spoken(item)]
 
 
-def _turn(step: Step, names: tuple[str, ...], role: str) -> list[Message]:
-    value = next((step[name] for name in names if step.get(name) is not None), None)
+def _first(step: Step, names: Iterable[str]) -> Any:
+    return next((step[name] for name in names if step.get(name) is not None), None)
+
+
+def _turn(step: Step, role: str, content: Any, is_chat: bool) -> Turn:
+    message = {"role": role, "content": text_of(content)}
+    if role == "assistant" and (reasoning := _first(step, _REASONING)) is not None:
+        message["reasoning_content"] = text_of(reasoning)
+    marks = (
+        isinstance(step.get(name), int | float) and step[name] == mark
+        for name, mark in _NOT_FOR_TRAINING.items()
+    )
+    return Turn(message, content, is_trained=not any(marks), is_chat=is_chat)
+
+
+def _value_turns(step: Step, names: tuple[str, ...], role: str) -> list[Turn]:
+    value = _first(step, names)
     if isinstance(value, dict) and _is_message(value):
         return _spoken(value)
-    return [] if value is None else [{"role": role, "content": text_of(value)}]
+    return [] if value is None else [_turn(step, role, value, is_chat=False)]
 
 
-def _spoken(step: Step) -> list[Message]:
-    if not _is_message(step):
-        return _turn(step, _PROMPTS, "user") + _turn(step, _REPLIES, "assistant")
+def _spoken(step: Step) -> list[Turn]:
     role = role_of(step["role"])
     role = {"developer": "system", "function": "tool"}.get(role, role)
-    content = step.get("content")
-    message: Message = {
-        "role": role,
-        "content": text_of(step.get("refusal") if content is None else content),
-    }
-    for name in ("reasoning_content", "name", "tool_call_id"):
+    turn = _turn(step, role, _first(step, ("content", "refusal")), is_chat=True)
+    for name in ("name", "tool_call_id"):
         if step.get(name) is not None:
-            message[name] = text_of(step[name])
-    if calls := list(_calls(step)):
-        message["tool_calls"] = calls
+            turn.message[name] = text_of(step[name])
+    if calls := _dicts(step.get("tool_calls")) + _dicts([step.get("function_call")]):
+        turn.message["tool_calls"] = [_plain_call(call) for call in calls]
     results = [
-        {"content": None, **result, "role": "tool"} for result in _dicts(step.get("tool_results"))
+        {"content": result.get("output"), **result, "role": "tool"}
+        for result in _dicts(step.get("tool_results"))
     ]
-    return [message, *(reply for result in results for reply in _spoken(result))]
+    return [turn, *(reply for result in results for reply in _spoken(result))]
 
 
-def _calls(step: Step) -> Iterator[dict[str, Any]]:
-    for call in _dicts(step.get("tool_calls")) + _dicts([step.get("function_call")]):
-        function = call["function"] if isinstance(call.get("function"), dict) else call
-        arguments = parsed(text_of(function.get("arguments", function.get("args"))), dict)
-        call_id = None if call.get("id") is None else text_of(call["id"])
-        yield tool_call(text_of(function.get("name")), arguments or {}, call_id)
+def _plain_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = next(iter(_dicts([call.get("function"), call.get("custom")])), call)
+    name = function.get("name", function.get("function"))
+    given = _first(function, ("arguments", "args", "parameters"))
+    if given is None:  # A custom tool takes free text.
+        given = function.get("input")
+        given = {"input": given} if isinstance(given, str) else given
+    call_id = None if call.get("id") is None else text_of(call["id"])
+    return tool_call(text_of(name), parsed(text_of(given), dict) or {}, call_id)

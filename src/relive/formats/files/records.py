@@ -39,8 +39,7 @@ class Record(NamedTuple):
 
 
 def looks_like_json(source: Source) -> bool:
-    start = source.head.decode(source.encoding, "ignore").lstrip()
-    return bool(re.match(r'\{\s*(["\'}]|$)|\[\s*([\[\]{"]|$)', start))
+    return bool(re.match(r'\{\s*(["\'}]|$)|\[\s*([\[\]{"]|$)', source.start))
 
 
 def first_record(source: Source) -> Record | None:
@@ -54,9 +53,8 @@ def json_records(source: Source) -> Generator[Record, None, None]:
     NaN and Infinity are read as Python writes them. Anything else that is not JSON, and a record
     past `MAX_RECORD_BYTES` or `MAX_NESTING`, is a `FormatError` that names the line.
     """
-    start = source.head.decode(source.encoding, "ignore").lstrip()
     with source.open_text() as file:
-        if start.startswith("["):
+        if source.start.startswith("["):
             yield from _Documents(source, file, "", 1).records()
             return
         number = 0
@@ -73,6 +71,22 @@ def json_records(source: Source) -> Generator[Record, None, None]:
                 number = documents.line - 1
             else:
                 yield Record(value, source, number)
+
+
+def json_members(source: Source, opened: str) -> Generator[tuple[str, Record], None, None]:
+    """Each key of a file's objects with its value, and the key `opened` with each of its items."""
+    with source.open_text() as file:
+        yield from _Documents(source, file, "", 1).members(opened)
+
+
+def json_value(content: bytes, where: str) -> Any:
+    """One JSON document that is in memory already."""
+    if _nesting_exceeded(content):
+        raise FormatError(f"{where} is nested deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        return json.loads(content)
+    except ValueError as error:
+        raise FormatError(f"{where} is not valid JSON: {error}.") from None
 
 
 def _checked(text: str, source: Source, line: int) -> bytes:
@@ -124,6 +138,26 @@ class _Documents:
                 yield from self._items()
             else:
                 yield self._record(None)
+
+    def members(self, opened: str) -> Generator[tuple[str, Record], None, None]:
+        while self._peek():
+            mark = self._take("{")
+            while mark != "}":
+                name = str(self._record(None).value)
+                self._take(":")
+                is_opened = name == opened and self._peek() == "["
+                yield from (
+                    (name, r) for r in (self._items() if is_opened else [self._record(None)])
+                )
+                mark = self._take(",}")
+
+    def _take(self, marks: str) -> str:
+        """Pass one of `marks`, and the space around it."""
+        if not (mark := self._peek()) or mark not in marks:
+            raise self._invalid(self.line, f"expecting {marks[0]!r}" if mark else "it ends early")
+        self._at += 1
+        self._peek()
+        return mark
 
     def _items(self) -> Generator[Record, None, None]:
         self._at += 1

@@ -1,25 +1,22 @@
 """Finding the files that a path names, and reading them through their compression."""
 
-import bz2
 import codecs
 import glob
-import gzip
 import io
-import lzma
 import os
 import re
 import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
-import zstandard
+from xopen import xopen
 
 from relive.errors import ArgumentError, FormatError, ReliveError, StorageError
 from relive.formats.files.drafts import scratch_folder
@@ -27,19 +24,10 @@ from relive.formats.files.drafts import scratch_folder
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz")
 HEAD_BYTES = 1 << 16
 
-_MAGIC = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "xz": re.compile(rb"\xfd7zXZ\0"),
-}
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:.{4})*(?<=[\0-\x7f]{2})|")
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts so, and xopen misses it.
 _NUMBER = re.compile(r"([0-9]{1,18})")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, RuntimeError, TypeError, SyntaxError),
     *(zipfile.BadZipFile, zlib.error, TokenError),
@@ -72,12 +60,6 @@ class Source:
             return self.path.stat().st_size
 
     @cached_property
-    def compression(self) -> str | None:
-        with self._explained(), self.path.open("rb") as file:
-            start = file.read(16)
-        return next((name for name, magic in _MAGIC.items() if magic.match(start)), None)
-
-    @cached_property
     def head(self) -> bytes:
         """The start of the content."""
         with self.open() as file:
@@ -85,22 +67,39 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        """UTF-16 or UTF-32 where the content shows it, else UTF-8 with an optional BOM."""
-        for mark, name in _MARKS:
-            if self.head.startswith(mark):
-                return name
-        for name, pattern in (("utf-16-le", rb"([^\0]\0){4}"), ("utf-16-be", rb"(\0[^\0]){4}")):
-            if re.match(pattern, self.head):
-                return name
-        return "utf-8-sig"
+        """UTF-8, with an optional BOM, wherever the content allows it; else what it looks like."""
+        with suppress(UnicodeDecodeError):
+            if "\0" not in codecs.utf_8_decode(self.head)[0][:16]:
+                return "utf-8-sig"
+        import charset_normalizer
+
+        is_cut = len(self.head) == HEAD_BYTES
+        sample = _WHOLE_CHARACTERS.match(self.head)[0] if is_cut else self.head  # type: ignore[index]
+        found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+        return found.encoding if found else "utf-8-sig"
+
+    @cached_property
+    def start(self) -> str:
+        """The start of the content as text, from its first character that is not space."""
+        return self.head.decode(self.encoding, "ignore").lstrip()
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes, front to back. Damage is a `FormatError` that names the file."""
-        with self._explained():
-            disk = self.path.open("rb", buffering=0)
-        with disk, io.BufferedReader(_Content(self, disk), 1 << 18) as file:
-            yield file
+        with self._opened() as (disk, content):
+            yield io.BufferedReader(_Watched(self, disk, content), 1 << 18)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The file on disk, and its content, which is the same object unless it is compressed."""
+        with ExitStack() as stack:
+            with self._explained():
+                file = stack.enter_context(self.path.open("rb", buffering=0))
+                # Given no name, xopen goes by the content, since suffixes are often wrong.
+                disk = io.BufferedReader(io.FileIO(file.fileno(), closefd=False))
+                format = "zst" if _SKIPPABLE_FRAME.match(disk.peek(4)) else None
+                content = stack.enter_context(xopen(disk, "rb", threads=0, format=format))
+            yield disk, content
 
     @contextmanager
     def open_text(self) -> Iterator[IO[str]]:
@@ -116,7 +115,9 @@ class Source:
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
         """A path to the decompressed content, for a format that needs to seek."""
-        if self.compression is None:
+        with self._opened() as (disk, content):
+            is_plain = content is disk
+        if is_plain:
             yield self.path
             return
         with scratch_folder() as folder:
@@ -135,17 +136,11 @@ class Source:
             raise StorageError(f"{self} cannot be read: {error.strerror or error}.") from error
 
 
-class _Content(io.RawIOBase):
-    def __init__(self, source: Source, disk: io.FileIO) -> None:
-        self._source, self._disk = source, disk
-        readers: dict[str | None, Callable[[Any], Any]] = {
-            None: lambda file: file,
-            "gzip": gzip.open,
-            "bz2": bz2.open,
-            "xz": lzma.open,
-            "zstd": _Zstandard,
-        }
-        self._reader = readers[source.compression](disk)
+class _Watched(io.RawIOBase):
+    """A source's content, whose reads report their progress and explain their errors."""
+
+    def __init__(self, source: Source, disk: IO[bytes], content: Any) -> None:
+        self._source, self._disk, self._content = source, disk, content
 
     def readable(self) -> bool:
         return True
@@ -153,12 +148,14 @@ class _Content(io.RawIOBase):
     def readinto(self, target: Any) -> int:
         source = self._source
         try:
-            count: int = self._reader.readinto(target)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+            count: int = self._content.readinto(target)
+        except MemoryError:
+            raise
+        except Exception as error:  # Each library that xopen may choose has errors of its own.
             if getattr(error, "errno", None):
                 raise StorageError(f"{source} cannot be read: {error}.") from error
             raise FormatError(
-                f"{source} is a damaged or incomplete {source.compression} file ({error}). "
+                f"{source} is a damaged or incomplete compressed file ({error}). "
                 "Copy or download it again."
             ) from error
         if source.on_read:
@@ -166,42 +163,14 @@ class _Content(io.RawIOBase):
         return count
 
 
-class _Zstandard:
-    """Frame after frame. The library's own reader takes a file that is cut short for whole."""
-
-    _PIECE = 1 << 11  # At zstd's greatest ratio this swells to 64 MiB.
-
-    def __init__(self, disk: IO[bytes]) -> None:
-        self._disk = disk
-        self._decompressor = zstandard.ZstdDecompressor()
-        self._frame: Any = None
-        self._unused = b""
-        self._ready = memoryview(b"")
-
-    def readinto(self, target: Any) -> int:
-        while not self._ready:
-            piece, self._unused = self._unused or self._disk.read(self._PIECE), b""
-            if not piece:
-                if self._frame is not None:
-                    raise EOFError("it ends within a frame")
-                return 0
-            self._frame = self._frame or self._decompressor.decompressobj()
-            self._ready = memoryview(self._frame.decompress(piece))
-            if self._frame.eof:
-                self._unused, self._frame = self._frame.unused_data, None
-        count = min(len(target), len(self._ready))
-        target[:count], self._ready = self._ready[:count], self._ready[count:]
-        return count
-
-
 @contextmanager
-def blamed(name: object) -> Iterator[None]:
+def blamed(name: object, *more: type[Exception]) -> Iterator[None]:
     """Turn the many errors that libraries raise for a damaged file into one that names it."""
     try:
         yield
-    except ReliveError:
+    except (ReliveError, MemoryError):
         raise
-    except _DAMAGE as error:
+    except (*_DAMAGE, *more) as error:
         raise FormatError(f"{name} is damaged or incomplete: {error}") from error
 
 

@@ -1,41 +1,14 @@
-"""OpenAI's chat and Anthropic's messages, which one file can mix, and other formats build on."""
+"""A record's messages as steps, whether they are OpenAI's, Anthropic's or ShareGPT's."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from relive.errors import FormatError
-from relive.formats.conversations.assembly import (
-    Json,
-    assemble,
-    lists,
-    objects_at,
-    tool_schemas,
-    without,
-)
-from relive.formats.conversations.chat import Step, tool_call
-from relive.formats.report import Report
+from relive.formats.conversations.assembly import lists, objects_at, without
+from relive.formats.conversations.chat import Step, parsed, tool_call
+from relive.formats.conversations.entries import Json
 
 _ANTHROPIC_BLOCKS = ("thinking", "tool_use", "tool_result")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-
-
-def is_chat(record: Json) -> bool:
-    return lists(record, "messages", "role")
-
-
-def is_anthropic(record: Json) -> bool:
-    return is_chat(record) and ("system" in record or any(map(_has_blocks, record["messages"])))
-
-
-def read_chat(record: Json, report: Report) -> Iterator[Json]:
-    steps = system_steps(record.get("system")) + steps_at(record, "messages")
-    rest = without(record, "messages", "system", "tools")
-    tools = tool_schemas(objects_at(record, "tools", required=False))
-    replies = _take_replies(rest)
-    for reply in replies:
-        yield assemble(steps + _steps_of(reply), rest, report, tools=tools)
-    if not replies:
-        yield assemble(steps, rest, report, tools=tools)
 
 
 def steps_at(record: Json, name: str) -> list[Step]:
@@ -44,7 +17,7 @@ def steps_at(record: Json, name: str) -> list[Step]:
     for index, message in enumerate(objects_at(record, name)):
         if not isinstance(message.get("role"), str):
             raise FormatError(f"{name}[{index}] needs a 'role', as text")
-        steps += _steps_of(message)
+        steps += steps_of(message)
     return steps
 
 
@@ -68,39 +41,53 @@ def simplified(content: Any) -> Any:
 
 
 def steps_or_text(record: Json, name: str, role: str) -> list[Step]:
-    if isinstance(record.get(name), str):
-        return [{"role": role, "content": record[name]}]
-    if not isinstance(record.get(name), list):
-        raise FormatError(f"'{name}' must be text or messages, not {record.get(name)!r:.60}")
-    return steps_at(record, name)
+    """What is under `name` as steps: messages, one message, or the text of one from `role`."""
+    value = record.get(name)
+    if isinstance(value, str):
+        return [{"role": role, "content": value}]
+    if not isinstance(value, list | dict):
+        raise FormatError(f"'{name}' must be text or messages, not {value!r:.60}")
+    record = {name: [value] if isinstance(value, dict) else value}
+    return sharegpt_steps(record, name) if lists(record, name, "from") else steps_at(record, name)
 
 
-def _take_replies(rest: Json) -> list[Json]:
-    """Move the replies out of a logged request: OpenAI's choices, or Anthropic's message."""
-    nested = isinstance(rest.get("response"), dict)
-    response = dict(rest["response"]) if nested else rest
-    replies = []
-    if lists(response, "choices", "message"):
-        for choice in objects_at(response, "choices"):
-            replies += objects_at({"choices": [choice.get("message")]}, "choices")
-            replies[-1] = {**replies[-1], **without(choice, "message", "index")}
-        del response["choices"]
-    elif nested and response.get("role") == "assistant" and "content" in response:
-        replies = [{"role": response.pop("role"), "content": response.pop("content")}]
-    if nested:
-        rest["response"] = response or None
-    return replies
+def is_said(value: Any) -> bool:
+    """Whether `value` is a message, or a list that starts with one."""
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and ("role" in first or {"from", "value"} <= first.keys())
 
 
-def _has_blocks(message: Any) -> bool:
+def sharegpt_steps(record: Json, name: str) -> list[Step]:
+    """The turns of `from` and `value` under `name` as steps."""
+    steps = []
+    for index, turn in enumerate(objects_at(record, name)):
+        speaker = turn.get("from") or turn.get("role")
+        if not (isinstance(speaker, str) and turn.keys() & {"value", "content", "tool_calls"}):
+            raise FormatError(f"{name}[{index}] needs a 'from', as text, and a 'value'")
+        step = {"role": speaker, "content": turn.get("value", turn.get("content"))}
+        step |= without(turn, "from", "value", "role", "content")
+        steps.append(_as_calls(step) if speaker.strip().lower() == "function_call" else step)
+    return steps
+
+
+def _as_calls(step: Step) -> Step:
+    calls = parsed(parsed(step["content"], dict), list)
+    calls = calls if isinstance(calls, list) else [calls]
+    if calls and all(isinstance(call, dict) and "name" in call for call in calls):
+        made = [tool_call(call["name"], call.get("arguments")) for call in calls]
+        step = {**step, "content": None, "tool_calls": made}
+    return {**step, "role": "assistant"}
+
+
+def has_blocks(message: Any) -> bool:
     content = message.get("content") if isinstance(message, dict) else None
     return isinstance(content, list) and any(
         isinstance(block, dict) and block.get("type") in _ANTHROPIC_BLOCKS for block in content
     )
 
 
-def _steps_of(message: Json) -> list[Step]:
-    if not _has_blocks(message):
+def steps_of(message: Json) -> list[Step]:
+    if not has_blocks(message):
         return [message]
     blocks: dict[str, list[Any]] = {kind: [] for kind in (*_ANTHROPIC_BLOCKS, "other")}
     for block in message["content"]:

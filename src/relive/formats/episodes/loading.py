@@ -7,8 +7,9 @@ from typing import Any
 
 import relive
 from relive.errors import CapacityError, FieldError, FormatError
-from relive.formats.agents.plain import to_plain
 from relive.formats.conversations.chat import Step
+from relive.formats.conversations.entries import Log
+from relive.formats.conversations.plain import to_plain
 from relive.formats.files.drafts import scratch_folder
 from relive.formats.report import Report
 
@@ -26,22 +27,29 @@ def transformed(
             yield result
 
 
-def add_to(
-    store: "relive.EpisodeStore", episodes: Iterable[Any], growing: Container[Any], report: Report
-) -> None:
-    """Add all of the episodes or none. One whose id is in `growing` may extend a stored one."""
+def add_to(store: "relive.EpisodeStore", episodes: Iterable[Any], log: Log) -> None:
+    """Add all of the episodes or none. One whose id is in `log.growing` may extend a stored one."""
+    report, before = log.report, len(store)
+    if before:
+        log.held = store.get
     with _Growth(store) as growth:
         try:
-            ids = store.add_many(growth.others(episodes, growing))
+            ids = store.add_many(growth.others(episodes, log.growing))
         except FieldError as error:
             if not report.where:
                 raise
             cause = re.sub(r"^episodes\[\d+\]: ", "", str(error))
             raise FormatError(f"{report.where}: {cause}") from None
         growth.apply(report)
-    report.count = len(ids) + growth.known
+    report.count = len(ids) + growth.known + log.known
     distinct = len(set(ids))
     report.leave_out("copies of an episode that was read already", len(ids) - distinct)
+    if log.corrected and before and ids and store._migrated:
+        report.note(
+            "The first release of relive filled this store, and read files of this layout "
+            "otherwise, under other ids. If it read these, the store now holds duplicates: remove "
+            "the older ones, or import into a new store."
+        )
     if distinct > (held := len(store)):
         report.note(f"The {distinct:,} episodes exceed the store's limits, so it holds {held:,}.")
 

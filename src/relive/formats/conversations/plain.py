@@ -1,19 +1,24 @@
 """Whatever a store can hold as strict JSON, and back.
 
 What JSON has no room for is wrapped in an object with one key: `$array`, `$float`, `$int`,
-`$text` or `$dict`.
+`$text`, `$bytes`, `$image` or `$dict`.
 """
 
 import base64
 import math
+import operator
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from relive._extras import require
 from relive.errors import FormatError
+from relive.formats.conversations.images import is_pil_image
 
 _INTEGERS = range(-(2**63), 2**63)
+_MOST_PIXELS = 1 << 27
 
 
 def to_plain(value: Any) -> Any:
@@ -31,6 +36,10 @@ def to_plain(value: Any) -> Any:
         return value if math.isfinite(value) else {"$float": repr(value)}
     if kind is int:
         return value if value in _INTEGERS else {"$int": hex(value)}
+    if kind is bytes:
+        return {"$bytes": _b64(value)}
+    if is_pil_image(value):
+        return {"$image": _describe_image(value)}
     return {"$array": _describe(value)} if isinstance(value, np.ndarray) else value
 
 
@@ -44,9 +53,25 @@ def from_plain(value: Any) -> Any:
     if len(value) == 1 and (name := next(iter(value))) in _UNWRAP:
         try:
             return _UNWRAP[name](value[name])
-        except (ValueError, TypeError, LookupError, OverflowError, SyntaxError) as error:
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            OverflowError,
+            SyntaxError,
+            zlib.error,
+        ) as error:
             raise FormatError(f"a {name} value is damaged ({error!s:.100})") from None
     return {key: from_plain(item) for key, item in value.items()}
+
+
+def escape_new_wrappers(value: Any) -> None:
+    """From version 1 to 2, in which an object with only `$bytes` or `$image` became a wrapper."""
+    if type(value) in (dict, list):
+        for item in value.values() if type(value) is dict else value:
+            escape_new_wrappers(item)
+    if type(value) is dict and [*value] in (["$bytes"], ["$image"]):
+        value["$dict"] = [list(value.popitem())]
 
 
 def is_unicode(text: str) -> bool:
@@ -96,11 +121,37 @@ def _array(parts: dict[str, Any]) -> np.ndarray:
     return flat.reshape(parts["shape"])
 
 
+def _describe_image(image: Any) -> dict[str, Any]:
+    """Its pixels as they are in memory, since no one file format holds every mode."""
+    pixels = _b64(zlib.compress(image.tobytes()))
+    parts = {"mode": image.mode, "size": list(image.size), "zlib": pixels}
+    if image.palette is not None:
+        parts["palette"] = [image.palette.mode, image.getpalette(image.palette.mode)]
+    info = {key: item for key, item in image.info.items() if type(item) in (str, int, bytes)}
+    return {**parts, "info": to_plain(info)}
+
+
+def _image(parts: dict[str, Any]) -> Any:
+    pil = require("PIL.Image", "images")
+    width, height = map(operator.index, parts["size"])
+    if not 0 <= width * height <= _MOST_PIXELS:
+        raise ValueError(f"it has over {_MOST_PIXELS:,} pixels")
+    packed = base64.b64decode(parts["zlib"], validate=True)
+    pixels = zlib.decompressobj().decompress(packed, 4 * width * height + 1)
+    image = pil.frombytes(parts["mode"], (width, height), pixels)
+    if "palette" in parts:
+        image.putpalette(parts["palette"][1], parts["palette"][0])
+    image.info.update(from_plain(parts["info"]))
+    return image
+
+
 _LONE = "surrogatepass"
 _UNWRAP: dict[str, Callable[[Any], Any]] = {
     "$array": _array,
+    "$bytes": lambda data: base64.b64decode(data, validate=True),
     "$dict": lambda pairs: {from_plain(key): from_plain(item) for key, item in pairs},
     "$float": float,
+    "$image": _image,
     "$int": lambda digits: int(digits, 16),
     "$text": lambda data: base64.b64decode(data, validate=True).decode("utf-8", _LONE),
 }

@@ -1,5 +1,6 @@
 """Training rows as files that the `datasets` library loads with no options."""
 
+import base64
 import math
 import shutil
 import tempfile
@@ -12,8 +13,9 @@ import numpy as np
 
 from relive._extras import require
 from relive.formats.agents import parquet
-from relive.formats.agents.plain import is_unicode
-from relive.formats.conversations.assembly import Json
+from relive.formats.conversations.entries import Json
+from relive.formats.conversations.images import media_type
+from relive.formats.conversations.plain import is_unicode
 from relive.formats.files.output import atomic_file
 
 # `datasets` takes a file's schema from its first 10 MiB, and fails on a later row that differs.
@@ -55,21 +57,26 @@ def _learn(value: Any, path: _Path, shapes: dict[_Path, set[Any]]) -> bool:
 def write_parquet(rows: Iterable[Json], columns: Iterable[str], path: Path) -> int:
     """Write each message and tool as Arrow's JSON type, which keeps its own keys."""
     arrow = require("pyarrow", "parquet")
-    kinds = {
-        name: arrow.bool_() if name == "label" else arrow.list_(arrow.json_()) for name in columns
-    }
+    image = arrow.struct({"bytes": arrow.binary(), "path": arrow.string()})
+    typed = {"label": arrow.bool_(), "images": arrow.list_(image)}
+    kinds = {name: typed.get(name, arrow.list_(arrow.json_())) for name in columns}
+    # With this, `datasets` decodes the images.
+    features = {"info": {"features": {"images": [{"_type": "Image"}]}}}
+    metadata = {"huggingface": msgspec.json.encode(features)} if "images" in kinds else None
 
     def encoded() -> Iterator[tuple[Json, int]]:
-        for row in map(_portable, rows):
+        for row in rows:
+            images = row.pop("images", [])
             texts = {
-                name: [msgspec.json.encode(item).decode() for item in value]
+                name: [msgspec.json.encode(_portable(item)).decode() for item in value]
                 for name, value in row.items()
                 if isinstance(value, list)
             }
-            size = sum(len(text) for column in texts.values() for text in column)
-            yield dict.fromkeys(kinds) | row | texts, size
+            size = sum(len(item) for column in (images, *texts.values()) for item in column)
+            files = {"images": [{"bytes": data, "path": ""} for data in images]}
+            yield dict.fromkeys(kinds) | row | texts | files, size
 
-    return parquet.write_rows(encoded(), arrow.schema(kinds), path)
+    return parquet.write_rows(encoded(), arrow.schema(kinds, metadata), path)
 
 
 def _portable(value: Any) -> Any:
@@ -85,6 +92,9 @@ def _portable(value: Any) -> Any:
         return [_portable(item) for item in value]
     if isinstance(value, np.ndarray):
         return _portable(value.tolist())
+    if isinstance(value, bytes):
+        kind = media_type(value) or "application/octet-stream"
+        return f"data:{kind};base64,{base64.b64encode(value).decode()}"
     if isinstance(value, int):
         return value if abs(value) < 2**63 else str(value)
     if isinstance(value, float):

@@ -1,0 +1,161 @@
+"""A prompt with a completion, or with a chosen and a rejected one, as TRL and others have them."""
+
+import re
+from collections.abc import Iterator
+from os.path import commonprefix
+from typing import Any
+
+from relive.formats.agents import trl_completions, verifiers
+from relive.formats.conversations.assembly import (
+    UNHASHED,
+    assemble,
+    flag_of,
+    lists,
+    objects_at,
+    short_hash,
+    tool_schemas,
+    with_prompt,
+    without,
+)
+from relive.formats.conversations.chat import Step, messages_of, role_of
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.messages import is_said, steps_or_text, system_steps
+
+_SIDES = (
+    ("chosen", "rejected"),
+    ("preferred_output", "non_preferred_output"),
+    ("chosen_messages", "rejected_messages"),
+    ("chosen_response", "rejected_response"),
+)
+_PROMPTS = ("conversations", "messages", "question", "query", "instruction", "input")
+_SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")  # Anthropic's HH-RLHF
+
+
+def is_pair(record: Json) -> bool:
+    return any(_holds(record, *names) for names in _SIDES)
+
+
+def _matches(record: Json) -> bool:
+    if verifiers.FORMAT.matches(record) or trl_completions.FORMAT.matches(record):
+        return False
+    return is_pair(record) or ("messages" not in record and _holds(record, "prompt", "completion"))
+
+
+def _holds(record: Json, *names: str) -> bool:
+    return all(
+        isinstance(record.get(name), str)
+        or is_said(record.get(name))
+        or lists(record, name, "role")
+        for name in names
+    )
+
+
+def _read(record: Json, log: Log) -> Iterator[Json]:
+    """A completion with its label, or a chosen and a rejected one as a success and a failure."""
+    rest = without(record)
+    if isinstance(request := rest.get("input"), dict) and "messages" in request:  # OpenAI's
+        rest = without(rest, "input") | without(request)
+    tools = tool_schemas(objects_at(rest, "tools", required=False))
+    names = _names_of_sides(record)
+    sides = [steps_or_text(record, name, "assistant") for name in names]
+    rest = without(rest, "tools", *names)
+    log.corrected |= "completion" in rest
+    prompt, sides = _prompt_and_sides(rest, sides, log)
+    if len(sides) == 1:
+        if (success := flag_of(rest.get("label"))) is not None:
+            del rest["label"]
+        episode = assemble(prompt + sides[0], rest, log, success=success, tools=tools)
+        yield {UNHASHED: {}} | with_prompt(episode, len(prompt))  # It may equal a side of a pair.
+        return
+    pair = [
+        assemble(prompt + steps, rest, log, success=success, tools=tools)
+        for steps, success in zip(sides, (True, False), strict=True)
+    ]
+    # Several pairs can have one task, so each is a group.
+    group = {"group": f"pair-{short_hash(ascii(_said(pair)))}"} if pair[0]["group"] is None else {}
+    yield from ({**episode, UNHASHED: group | {"task": pair[0]["task"]}} for episode in pair)
+
+
+def _names_of_sides(record: Json) -> tuple[str, ...]:
+    paired = next((names for names in _SIDES if _holds(record, *names)), None)
+    return paired or (("completion",) if "completion" in record else _SIDES[0])
+
+
+def _said(pair: list[Json]) -> list[Any]:
+    return [[episode["task"], messages_of(episode["steps"])] for episode in pair]
+
+
+def _prompt_and_sides(
+    rest: Json, sides: list[list[Step]], log: Log
+) -> tuple[list[Step], list[list[Step]]]:
+    """What comes before each side, which is moved out of `rest` or else out of the sides."""
+    if "prompt" in rest:
+        prompt = steps_or_text(rest, "prompt", "user")
+        text = rest.pop("prompt")
+        if any(_quotes(steps, text) for steps in sides):
+            return [], [steps if _quotes(steps, text) else prompt + steps for steps in sides]
+    elif all(steps and role_of(steps[0]["role"]) != "assistant" for steps in sides):
+        return [], sides
+    else:
+        log.corrected = True
+        if not (prompt := _take_prompt(rest)):
+            prompt, sides = _split_texts(sides, log)
+    has_system = any(step["role"] == "system" for step in (prompt + sides[0])[:1])
+    if isinstance(rest.get("system"), str) and rest["system"] and not has_system:
+        log.corrected = True
+        prompt = system_steps(rest.pop("system")) + prompt
+    return prompt, sides
+
+
+def _quotes(steps: list[Step], prompt: Any) -> bool:
+    """Whether a conversation holds the prompt already, as in sets that give it both ways."""
+    return any(step["role"] == "user" and step.get("content") == prompt for step in steps[:2])
+
+
+def _take_prompt(rest: Json) -> list[Step]:
+    name = next((name for name in _PROMPTS if rest.get(name) and _holds(rest, name)), None)
+    if name is None:
+        return []
+    if name == "instruction" and all(isinstance(rest.get(n), str) for n in (name, "input")):
+        rest[name] = "\n".join(filter(None, (rest[name], rest.pop("input"))))  # Alpaca's
+    return steps_or_text({name: rest.pop(name)}, name, "user")
+
+
+def _split_texts(sides: list[list[Step]], log: Log) -> tuple[list[Step], list[list[Step]]]:
+    """Two texts as their common start, up to a word's end, and what each goes on to say."""
+    texts = [steps[0].get("content") if len(steps) == 1 else None for steps in sides]
+    if len(texts) == 2 and isinstance(texts[0], str) and isinstance(texts[1], str):
+        both = [texts[0], texts[1]]
+        if all(_SPEAKER.match(text.lstrip()) for text in both):
+            return [], [_transcript(text.lstrip()) for text in both]
+        if start := re.match(r"(?s).*\S(?=\s)", commonprefix(both)):  # noqa: RUF071
+            log.report.note(
+                "Pairs without a prompt have their common start as one. If a key holds it, pass "
+                'columns={"prompt": "KEY"}.'
+            )
+            replies = [[{"role": "assistant", "content": text[start.end() :]}] for text in both]
+            return [{"role": "user", "content": start[0]}], replies
+    log.report.note(
+        'Some records have no prompt. If a key holds it, pass columns={"prompt": "KEY"}.'
+    )
+    return [], sides
+
+
+def _transcript(text: str) -> list[Step]:
+    _, *parts = _SPEAKER.split(text)
+    return [
+        {"role": role, "content": said} for role, said in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+FORMAT = EpisodeFormat(
+    "trl",
+    _matches,
+    _read,
+    {
+        **dict.fromkeys(("system", "prompt", *_PROMPTS, "completion"), "steps"),
+        **{name: "steps and success" for names in _SIDES for name in names},
+        "label": "success",
+    },
+    aliases=("dpo", "kto"),
+)

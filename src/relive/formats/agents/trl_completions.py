@@ -1,0 +1,56 @@
+"""What TRL's trainers write with `log_completions`: a column for each reward function."""
+
+import math
+from collections.abc import Iterator
+
+from relive.formats.conversations.assembly import (
+    assemble,
+    short_hash,
+    whole_of,
+    with_prompt,
+    without,
+)
+from relive.formats.conversations.chat import messages_of
+from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.messages import steps_or_text
+
+
+def _matches(record: Json) -> bool:
+    return {"step", "prompt", "completion", "advantage"} <= record.keys()
+
+
+def _read(record: Json, log: Log) -> Iterator[Json]:
+    log.corrected = True
+    prompt = steps_or_text(record, "prompt", "user")
+    steps = prompt + steps_or_text(record, "completion", "assistant")
+    rest = without(record, "prompt", "completion")
+    version = whole_of(rest.pop("step")) if whole_of(rest.get("step")) is not None else None
+    # GRPO compares the rollouts of one prompt at one training step.
+    group = f"{version}/{short_hash(ascii(messages_of(prompt)))}"
+    reward = None if "reward" in rest else _total(without(rest, "advantage"), log)
+    episode = assemble(steps, rest, log, version=version, group=group, reward=reward)
+    yield with_prompt(episode, len(prompt))
+
+
+def _total(columns: Json, log: Log) -> float | None:
+    """A function that does not apply to a prompt gives NaN, which TRL leaves out of the sum."""
+    rewards = {
+        name: value
+        for name, value in columns.items()
+        if type(value) in (int, float) and abs(value) < 1e300
+    }
+    if len(rewards) > 1:
+        log.report.note(
+            "The log does not say how its rewards were weighted, so the reward is the sum of its "
+            'columns of numbers. For one of them alone, pass columns={"reward": "NAME"}.'
+        )
+    log.report.use("reward", *rewards)
+    return math.fsum(rewards.values()) if rewards else None
+
+
+FORMAT = EpisodeFormat(
+    "trl-completions",
+    _matches,
+    _read,
+    {"prompt": "steps", "completion": "steps", "step": "version and group"},
+)

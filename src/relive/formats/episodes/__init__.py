@@ -1,0 +1,1 @@
+"""Streaming the episodes of any agent format into a store, and out of one."""

@@ -1,0 +1,43 @@
+"""Telling an agent log of an unknown layout from a table of steps."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+UNKNOWN_LOG = (
+    "is mostly text, like an agent's log, in a layout that relive does not know. If a key holds "
+    'the conversation, pass columns={"messages": "KEY"}, or name the "prompt" and "completion" '
+    'so. Else format="records" stores each JSON record whole, for transform= to shape. To read '
+    'only its numbers as steps, pass format="table".'
+)
+
+_PROSE = re.compile(r"[^\W\d_]{2}[,.:]? [^\W\d_]|[^\W\d_][.?!]$|[\u3040-\u9fff]")
+_LETTERS = re.compile(r"[^\W\d_]")
+_SPEECH = {"content", "text", "message", "prompt", "question", "completion", "response"}
+# How many letters outweigh a number: in general, and where the observation is of numbers.
+_LETTERS_PER_NUMBER, _BESIDE_AN_OBSERVATION = 8, 64
+
+
+def is_text_log(records: Iterable[Any], is_observation: Callable[[str], bool]) -> bool:
+    """Whether a buffer, which would keep the numbers, would lose what the records are about."""
+    rows = [record for record in records if isinstance(record, dict)]
+    letters, numbers = _weigh(rows)
+    seen = [value for row in rows for key, value in row.items() if is_observation(key)]
+    seen_letters, seen_numbers = _weigh(seen)
+    if seen_letters > _LETTERS_PER_NUMBER * seen_numbers:
+        return True
+    return letters > (_BESIDE_AN_OBSERVATION if seen_numbers else _LETTERS_PER_NUMBER) * numbers
+
+
+def _weigh(value: Any, key: str = "") -> tuple[int, int]:
+    """The letters of prose in `value`, and its numbers."""
+    if isinstance(value, str):
+        start = value[:10_000]
+        letters, digits = len(_LETTERS.findall(start)), len(re.findall(r"[\d.]*\d", start))
+        is_prose = letters > digits and (key in _SPEECH or _PROSE.search(start))
+        return (letters, 0) if is_prose else (0, digits if letters <= digits else 0)
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else ((key, item) for item in value[:999])
+        weights = [_weigh(item, name) for name, item in items]
+        return sum(letters for letters, _ in weights), sum(numbers for _, numbers in weights)
+    return 0, int(value is not None)
