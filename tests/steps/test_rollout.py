@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from relive import ArgumentError, CapacityError, Field, FieldError, NotEnoughData, RolloutBuffer
 from tests.steps.support import assert_frequencies, contents, plain
@@ -242,3 +244,61 @@ def test_a_shallow_copy_has_its_own_rows():
     rollout.add(x=[2])
     other.add(x=[3])
     assert rollout["x"].ravel().tolist() == [1, 2]
+
+
+@given(
+    kinds=st.lists(st.lists(st.sampled_from("..TUf"), min_size=2, max_size=2), min_size=1),
+    steps=st.integers(1, 7),
+    length=st.integers(1, 9),
+    device=st.sampled_from([None, "cpu"]),
+)
+def test_sequences_hold_every_step_once_and_mark_where_episodes_begin(kinds, steps, length, device):
+    """A step is ordinary, Terminated, trUncated or filler, over as many rollouts as it takes."""
+    rollout, ended = RolloutBuffer(steps, 2, seed=0, device=device), [True, True]
+    for start in range(0, len(kinds), steps):
+        rollout.clear()
+        rows, expected = np.array(kinds[start : start + steps]), {}
+        for t, kind in enumerate(rows):
+            flags = {"terminated": (kind == "T") | (kind == "f"), "truncated": kind == "U"}
+            rollout.add(id=[2 * t + 1, 2 * t + 2], mask=kind != "f", **flags)
+            for env in np.flatnonzero(kind != "f"):
+                expected[2 * t + env] = ended[env], kind[env] in "TU"
+                ended[env] = kind[env] in "TU"
+        found = []
+        for batch in rollout.epoch(3, length=length):
+            assert batch.mask.any(1).all()
+            assert (batch.weights.tolist(), batch.ids.shape[1]) == ([1] * batch.size, length)
+            assert batch.mask.tolist() == (batch.ids >= 0).tolist()
+            assert not (batch.first | batch.last)[~batch.mask].any()
+            for ids in batch["id"].tolist():
+                assert (ids[0] - 1) // 2 % length == 0
+                assert ids == ([*range(ids[0], rows.size + 1, 2)] + [0] * length)[:length]
+            real = batch[batch.mask]
+            assert real.ids.tolist() == (real["id"] - 1).tolist()
+            marks = zip(real.first.tolist(), real.last.tolist(), strict=True)
+            found += zip(real.ids.tolist(), marks, strict=True)
+        assert sorted(found) == sorted(expected.items())
+
+
+def test_sequences_mask_taken_steps_and_can_drop_a_short_batch(device):
+    rollout = filled(device=device)
+    taken = rollout.take(1).ids.tolist()
+    [batch] = rollout.epoch(9, length=4, shuffle=False, fields=["obs.pose.0"])
+    assert batch["obs.pose.0"].tolist() == [[0, 1, 2, 3], [0.5, 1.5, 2.5, 3.5]]
+    assert sorted([*taken, *batch.ids[batch.mask].tolist()]) == list(range(8))
+    assert [batch.size for batch in rollout.epoch(3, length=2, drop_last=True)] == [3]
+    assert rollout["obs.image"].shape == (4, 2, 3)
+    with pytest.raises(CapacityError, match="shorter"):
+        rollout.epoch(1, length=2**50)
+    rollout.clear()
+    assert list(rollout.epoch(1, length=2)) == []
+
+
+def test_sequences_read_nothing_back_from_the_device():
+    torch = pytest.importorskip("torch")
+    rollout, flags = RolloutBuffer(3, 2, device="meta"), torch.zeros(2, dtype=bool, device="meta")
+    rollout.add(terminated=[False, True])
+    rollout.clear()
+    rollout.add(terminated=flags)
+    [batch] = rollout.epoch(2, length=2)
+    assert (batch.first.device.type, batch["terminated"].shape) == ("meta", (2, 2))

@@ -2,29 +2,43 @@
 
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from relive._arguments import generator, real, whole
 from relive._tensors import Array, to_numpy
-from relive._trees import tree_map
+from relive._trees import part, path_to, pruned, tree_map
 from relive.errors import ArgumentError, CapacityError, FieldError, NotEnoughData
 from relive.steps.batch import Batch
-from relive.steps.rollout import advantages, memory
+from relive.steps.rollout import advantages, memory, sequences
+from relive.steps.state.arrays import check_fits
+from relive.steps.values import selection
 from relive.steps.values.arguments import Names, given_fields, row_mask
-from relive.steps.values.fields import Field, by_dotted_name
+from relive.steps.values.fields import Field, Leaf, by_dotted_name
 from relive.steps.values.near_misses import warn_of_near_misses
 from relive.steps.values.schema import Schema
 
+if TYPE_CHECKING:
+    import torch
+
 
 class RolloutBuffer:
-    """Up to `steps` rows, each with one step from each of `num_envs` environments.
+    """One on-policy rollout of a vector environment, with its advantages and minibatches.
 
-    Fields are those of a `ReplayBuffer`, and `fields` overrides their shapes and dtypes. With a
-    torch `device` the rows are kept there, and every read gives tensors. Calls are atomic.
+    Fields are those of a `ReplayBuffer`: any names, nested in dicts and tuples. The first row
+    fixes their shapes and dtypes. Every call is atomic across threads.
+
+    Args:
+        steps: The most rows. A row has one step from each environment.
+        num_envs: The number of environments.
+        fields: Overrides, as in `{"action": Field(dtype="float32")}`. Nothing is stacked or
+            compressed.
+        device: A torch device on which to keep the rows. Every read then gives tensors.
+        seed: Fixes the order of the minibatches.
     """
 
     def __init__(
@@ -33,7 +47,7 @@ class RolloutBuffer:
         num_envs: int = 1,
         *,
         fields: Mapping[str, Any] | None = None,
-        device: Any = None,
+        device: "str | int | torch.device | None" = None,
         seed: int | None = None,
     ) -> None:
         self._shape = (whole("steps", steps), whole("num_envs", num_envs))
@@ -48,22 +62,28 @@ class RolloutBuffer:
         self._lock = threading.Lock()
         self._schema = Schema()
         self._computed: dict[str, Any] = {}
+        self._rows = 0
+        self._ended: Any = True  # For each environment, whether row 0 begins an episode.
         self.clear()
 
     @property
     def steps(self) -> int:
+        """The most rows that it can hold."""
         return self._shape[0]
 
     @property
     def num_envs(self) -> int:
+        """The number of steps in a row."""
         return self._shape[1]
 
     @property
-    def device(self) -> Any:
+    def device(self) -> "torch.device | None":
+        """Where the rows are, or None if they are in NumPy arrays."""
         return self._memory.device
 
     @property
     def full(self) -> bool:
+        """Whether it has all its rows, so that `add` needs a `clear` first."""
         return self._rows == self.steps
 
     @property
@@ -73,12 +93,23 @@ class RolloutBuffer:
             return self._memory.hold(self._mask[: self._rows].copy())
 
     def add(
-        self, mapping: Mapping[str, Any] | None = None, /, *, mask: Any = None, **fields: Any
+        self,
+        mapping: Mapping[str, Any] | None = None,
+        /,
+        *,
+        mask: ArrayLike | None = None,
+        **fields: Any,
     ) -> None:
-        """Write one row. Every value, and the bool `mask`, has a leading axis of `num_envs`.
+        """Write one row. Fields that were computed from earlier rows, such as `advantage`, go.
 
-        A step whose `mask` is False is filler: it is stored, but never drawn. Fields that were
-        computed from the earlier rows, such as `advantage`, are dropped.
+        Args:
+            mapping: The fields, for names that cannot be keywords.
+            mask: A bool for each environment. False is filler, which is stored but never drawn.
+            **fields: Each has a leading axis of `num_envs`, even if that is 1.
+
+        Raises:
+            CapacityError: The rollout is `full`.
+            FieldError: A field is missing or unknown, or does not fit its shape or dtype.
         """
         values = given_fields(mapping, fields)
         is_real = None if mask is None else row_mask(mask, self._shape[1:])
@@ -131,19 +162,30 @@ class RolloutBuffer:
     def clear(self) -> None:
         """Make room for the next rollout, with the same fields. Earlier reads stay as they are."""
         with self._lock:
+            if self._rows:
+                self._ended = self._episode_ends()[-1]
             self._rows = 0
             self._columns = []
             self._computed = {}
             self._mask, self._drawable = np.zeros((2, 0, self.num_envs), bool)
 
     def compute_advantages(
-        self, last_value: Any, gamma: float = 0.99, gae_lambda: float = 0.95
+        self, last_value: ArrayLike, gamma: float = 0.99, gae_lambda: float = 0.95
     ) -> None:
         """Add the fields `advantage` and `returns`, shaped like `reward`, by GAE.
 
-        `last_value` is each environment's value of the observation that its newest step led to.
-        A truncation bootstraps from the field `final_value`, else from the `value` of the masked
-        row after it, or from `last_value` in the newest row; otherwise it raises `FieldError`.
+        It reads `reward`, `value` and, if they are there, `terminated` (or `done`) and
+        `truncated`. A truncation bootstraps from the field `final_value`, else from the `value` of
+        the filler after it, or from `last_value` in the newest row.
+
+        Args:
+            last_value: Each environment's value of the observation that its newest step led to.
+            gamma: The discount.
+            gae_lambda: From 0, for one-step errors, to 1, for whole returns.
+
+        Raises:
+            FieldError: A field is missing, or a truncation has nothing to bootstrap from.
+            NotEnoughData: There are no rows.
         """
         gamma = real("gamma", gamma, 0.0, 1.0)
         gae_lambda = real("gae_lambda", gae_lambda, 0.0, 1.0)
@@ -172,23 +214,60 @@ class RolloutBuffer:
         self,
         batch_size: int,
         *,
+        length: int | None = None,
         shuffle: bool = True,
         drop_last: bool = False,
         fields: Names = None,
     ) -> Iterator[Batch]:
-        """Every step that is held at this call, once. An id is `row * num_envs + environment`."""
-        batch_size = whole("batch_size", batch_size)
+        """Deal out every step that is held at this call, once.
+
+        Args:
+            batch_size: The steps in each batch or, with `length`, the sequences.
+            length: Cut each environment's steps into sequences this long, for a recurrent policy.
+                Arrays are then `(batch_size, length, ...)`. `batch.first` and `batch.last` mark
+                the bounds of episodes. `batch.mask` is False on filler and taken steps, which
+                keep their values, and on the zeros that pad a short last sequence.
+            shuffle: In random order, or else by id.
+            drop_last: Leave out a last batch that is short.
+            fields: Read only these. A dotted name, such as "obs.state", is a part of a field.
+
+        Returns:
+            Batches whose `ids` are `row * num_envs + environment`, or -1 where `mask` is False.
+            Their weights are 1, and they have no `discount`.
+        """
+        size = whole("batch_size", batch_size)
         with self._lock:
             chosen = self._select(fields)
-            ids = np.flatnonzero(self._drawable)
+            if length is None:
+                ids = np.flatnonzero(self._drawable)
+            else:
+                length, drawable = whole("length", length), self._drawable[: self._rows].copy()
+                ids, ended = sequences.starts(drawable, length), self._episode_ends()
+                step_bytes = 32 + sum(leaf.nbytes for leaf in self._schema.leaves)
+                nbytes = min(size, len(ids)) * length * step_bytes
+                check_fits(nbytes, "A batch", "Ask for a shorter length.")
             if shuffle:
                 self._random.shuffle(ids)
-        stop = len(ids) - len(ids) % batch_size if drop_last else len(ids)
-        ids = self._memory.hold(ids)
-        return (self._gather(chosen, ids[i : i + batch_size]) for i in range(0, stop, batch_size))
+        places = range(0, len(ids) - len(ids) % size if drop_last else len(ids), size)
+        if length is None:
+            held = self._memory.hold(ids)
+            return (self._gather(chosen, held[i : i + size]) for i in places)
+        return (
+            sequences.gather(self._memory, chosen, ended, drawable, ids[i : i + size], length)
+            for i in places
+        )
+
+    def _episode_ends(self) -> Any:
+        names = ("terminated" if "terminated" in self else "done", "truncated")
+        flags = [self._view(name) for name in names if name in self]
+        return sequences.episode_ends(self._memory, self._ended, flags, self._mask[: self._rows])
 
     def take(self, batch_size: int, *, fields: Names = None) -> Batch:
-        """Draw distinct steps, which are then never drawn again. Only `clear` frees their rows."""
+        """Draw distinct steps, which are then never drawn again. Only `clear` frees their rows.
+
+        Raises:
+            NotEnoughData: Fewer than `batch_size` steps are left.
+        """
         batch_size = whole("batch_size", batch_size)
         with self._lock:
             left = np.flatnonzero(self._drawable)
@@ -216,23 +295,32 @@ class RolloutBuffer:
 
     def _select(self, names: Names) -> dict[str, Any]:
         """Views of the rows written so far."""
-        if isinstance(names, str) or not isinstance(names, Iterable | None):
-            raise ArgumentError(f"fields must be a list of names, not {names!r}.")
-        return {name: self._view(name) for name in (self._names() if names is None else names)}
+        views = {name: self._view(name) for name in self._names()}
+        if names is None:
+            return views
+        paths = []
+        for name in selection.listed(names):
+            if not (path := isinstance(name, str) and path_to(views, name)):
+                computed = isinstance(name, str) and name in ("advantage", "returns")
+                remedy = (
+                    "Call compute_advantages after the last add" if computed else "Add it first"
+                )
+                raise FieldError(f"There is no field {name!r} among {list(views)}. {remedy}.")
+            paths.append(path)
+        return pruned(views, paths)  # type: ignore[no-any-return]
 
     def _view(self, name: str) -> Any:
-        if not isinstance(name, str) or name not in self._names():
-            computed = isinstance(name, str) and name in ("advantage", "returns")
-            remedy = "Call compute_advantages after the last add." if computed else "Add it first."
-            raise FieldError(f"There is no field {name!r} among {self._names()}. {remedy}")
         if name in self._computed:
             return self._computed[name]
         return tree_map(lambda i: self._columns[i][: self._rows], self._schema.tree[name])
 
     def __getitem__(self, name: str) -> Any:
-        """A view of one field, `(rows so far, num_envs, ...)`, filler and taken steps included."""
+        """A view of a field or a dotted part of one, shaped `(rows so far, num_envs, ...)`.
+
+        It includes filler, which `mask` marks, and taken steps.
+        """
         with self._lock:
-            return self._view(name)
+            return self._view(name) if name in self else part(self._select([name]), name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         """Overwrite a field in every row so far, or attach one until the next `add` or `clear`."""
@@ -272,7 +360,14 @@ class RolloutBuffer:
         return deepcopy(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_lock": None}
+        """Plain data, so that a pickle does not depend on private classes."""
+        leaves = [leaf.to_json() for leaf in self._schema.leaves]
+        return {**vars(self), "_lock": None, "_schema": leaves, "_memory": self.device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        leaves, device = state["_schema"], state["_memory"]
+        if isinstance(leaves, Schema):  # As the first release pickled them.
+            leaves, device = [leaf.to_json() for leaf in leaves.leaves], device.device
+        vars(self).update({"_ended": True, **state}, _lock=threading.Lock())
+        self._schema = Schema(map(Leaf.from_json, leaves))
+        self._memory = memory.Host() if device is None else memory.Device(device)

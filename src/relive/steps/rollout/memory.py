@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relive._tensors import Array, is_tensor, to_device, torch_device
+from relive._tensors import Array, is_tensor, to_device, to_numpy, torch_device
 from relive.steps.values.fields import Leaf
 
 
@@ -28,12 +28,14 @@ class Host:
 
 
 class Device(Host):
-    """Rows in torch tensors."""
+    """Rows in torch tensors, except for text."""
 
     def __init__(self, device: Any) -> None:
         self.device = torch_device(device)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        if dtype.hasobject:
+            return super().empty(shape, dtype)
         torch = sys.modules["torch"]
         # Rollouts are often collected in inference mode, whose tensors cannot be trained on.
         with torch.inference_mode(False):
@@ -41,6 +43,8 @@ class Device(Host):
 
     def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
         """Only a value that needs a check on its numbers passes through the host."""
+        if leaf.dtype.hasobject:
+            return super().cast(leaf, value, leading)
         dtype = getattr(sys.modules["torch"], leaf.dtype.name)
         if is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
             return to_device(value.detach(), self.device)
@@ -51,4 +55,4 @@ class Device(Host):
             return to_device(array, self.device)
 
     def gather(self, rows: Any, ids: Any) -> Any:
-        return rows.flatten(0, 1)[ids]
+        return rows.flatten(0, 1)[ids] if is_tensor(rows) else super().gather(rows, to_numpy(ids))
