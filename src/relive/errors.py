@@ -53,5 +53,9 @@ class CutWarning(UserWarning):
     """Most steps do not continue from the step before, which usually means mixed streams."""
 
 
+class FilterWarning(UserWarning):
+    """A name in a filter looks misspelt, and counts as absent."""
+
+
 class DataWarning(UserWarning):
     """Part of a file was left out or had to be interpreted, or a field looks misnamed."""

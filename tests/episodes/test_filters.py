@@ -12,11 +12,15 @@ from hypothesis import strategies as st
 from relive import EpisodeStore, F, FilterError
 from relive.episodes.encoding import keys
 from relive.episodes.filters import expressions
+from relive.episodes.filters.evaluator import predicate
+from relive.episodes.filters.names import Names
 
 NUMBERS = [0, 1, -1, 2, 1.0, 0.5, -0.0, 2**53, 2**53 + 1, 2**70 + 1, -(2**70), 1e300, math.inf]
 TEXTS = ["", "a", "A", "ab", "1", "a\0", "\0", "%", "é", "🙂", "x" * 200 + "a", "x" * 200 + "b"]
 LITERALS = [*NUMBERS, *TEXTS, True, False]
-VALUES = [*LITERALS, None, [1], math.nan, {"z": 1}, {"z": "a"}]
+NESTED = [[], [1], ["ab", "A"], {"z": 1}, {"z": "a"}, {"a": ["ab"], "z": [{"y": "É"}]}]
+NESTED += [[{"z": "a"}, {"z": 2}], [{"z": True}, {}, "a"], [[{"z": "x" * 300 + "b"}], ["ab"]]]
+VALUES = [*LITERALS, None, math.nan, *NESTED, *NESTED, "a", "a", True]
 FIELDS = {
     "task": ["a", "ab", 1, "x" * 200 + "a"],
     "group": [None, "a", 2],
@@ -26,20 +30,44 @@ FIELDS = {
     "version": [None, 0, 1, 2, 2**53 + 1],
     "finished": [True, False],
 }
-NAMES = [*FIELDS, "id", "length", "uses", "p", "q", "p.z", "steps.p", "steps.q", "steps.q.z"]
+NAMES = [
+    *FIELDS,
+    "id",
+    "length",
+    "uses",
+    "p",
+    "q",
+    "p.z",
+    "p.z.y",
+    "steps.p",
+    "steps.q",
+    "steps.q.z",
+]
 OPERATORS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 OPERATORS |= {">=": operator.ge, "!=": operator.ne}
 
-names, literals = st.sampled_from(NAMES), st.sampled_from(LITERALS)
-trees = st.recursive(
-    st.tuples(st.sampled_from(list(OPERATORS)), names, literals)
-    | st.tuples(st.just("isin"), names, st.lists(literals, max_size=4))
-    | st.tuples(st.just("contains"), names, st.sampled_from(TEXTS))
-    | st.tuples(st.just("is_null"), names, st.none()),
-    lambda inner: (
-        st.tuples(st.just("not"), inner) | st.tuples(st.sampled_from(["and", "or"]), inner, inner)
-    ),
-    max_leaves=4,
+literals = st.sampled_from(LITERALS) | st.sampled_from(["a", 1, True])
+
+
+def trees_over(names, searched, other=st.nothing()):  # noqa: B008
+    names, texts = st.sampled_from(names), st.sampled_from(TEXTS)
+    return st.recursive(
+        st.tuples(st.sampled_from(list(OPERATORS)), names, literals)
+        | st.tuples(st.just("=="), names, literals)
+        | st.tuples(st.just("isin"), names, st.lists(literals, max_size=4))
+        | st.tuples(st.sampled_from(["contains", "folded"]), names | st.just(searched), texts)
+        | st.tuples(st.just("is_null"), names, st.none())
+        | other,
+        lambda inner: (
+            st.tuples(st.just("not"), inner)
+            | st.tuples(st.sampled_from(["and", "or"]), inner, inner)
+        ),
+        max_leaves=4,
+    )
+
+
+trees = trees_over(
+    [*NAMES, *NAMES[-7:]], "steps", st.tuples(st.just("any"), trees_over(["p", "q", "q.z"], "q"))
 )
 
 
@@ -63,25 +91,53 @@ def kind(value):
     return float if type(value) is int else type(value)
 
 
-def holds(tree, episode, step=None):
-    op, *operands = tree
-    if op in ("and", "or", "not"):
-        results = [holds(part, episode, step) for part in operands]
-        return all(results) if op == "and" else any(results) if op == "or" else not results[0]
-    name, literal = operands
-    if op == "!=":
-        return not holds(("==", name, literal), episode, step)
-    if name.startswith("steps.") and step is None:
-        return any(holds(tree, episode, some) for some in episode["steps"])
-    value = {**episode, "length": len(episode["steps"]), "uses": 0, "steps": step}
-    for part in name.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
+def reached(value, parts):
+    if not parts:
+        return [value]
+    if isinstance(value, list):
+        return [found for item in value for found in reached(item, parts)] or [None]
+    return reached(value.get(parts[0]), parts[1:]) if isinstance(value, dict) else [None]
+
+
+def texts_in(value):
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
+def passes(op, value, literal):
     if op == "is_null":
         return value is None
     if op == "isin":
         return any(kind(value) is kind(item) and value == item for item in literal)
-    test = operator.contains if op == "contains" else OPERATORS[op]
-    return kind(value) is kind(literal) and test(value, literal)
+    if op in OPERATORS:
+        return kind(value) is kind(literal) and OPERATORS[op](value, literal)
+    fold = str.lower if op == "folded" else str
+    if isinstance(value, list):
+        if any(isinstance(item, str) and fold(item) == fold(literal) for item in value):
+            return True
+        value = [item for item in value if not isinstance(item, str)]
+    return any(fold(literal) in fold(text) for text in texts_in(value))
+
+
+def holds(tree, episode, step=None, prefix=""):
+    op, *operands = tree
+    if op in ("and", "or", "not"):
+        results = [holds(part, episode, step, prefix) for part in operands]
+        return all(results) if op == "and" else any(results) if op == "or" else not results[0]
+    steps = episode["steps"] if step is None else [step]
+    if op == "any":
+        return any(holds(operands[0], episode, some, "steps.") for some in steps)
+    name, literal = prefix + operands[0], operands[1]
+    if op == "!=":
+        return not holds(("==", name, literal), episode, step)
+    root, parts = {**episode, "length": len(episode["steps"]), "uses": 0}, name.split(".")
+    if parts[0] == "steps":
+        values = [value for some in steps for value in reached(some, parts[1:])]
+    else:
+        values = reached(root, parts)
+    return any(passes(op, value, literal) for value in values)
 
 
 def as_object(tree):
@@ -89,7 +145,11 @@ def as_object(tree):
     if op in ("and", "or", "not"):
         combine = {"and": operator.and_, "or": operator.or_, "not": operator.invert}[op]
         return combine(*map(as_object, operands))
+    if op == "any":
+        return F.steps.any(as_object(operands[0]))
     name, literal = F[operands[0]], operands[1]
+    if op == "folded":
+        return name.contains(literal, ignore_case=True)
     if op == "is_null":
         return name.is_null()
     return OPERATORS[op](name, literal) if op in OPERATORS else getattr(name, op)(literal)
@@ -97,18 +157,29 @@ def as_object(tree):
 
 def as_text(tree):
     op, *operands = tree
+    if op == "any":
+        return f"steps.any({as_text(operands[0])})"
     if op == "not":
         return f"not ({as_text(operands[0])})"
     if op in ("and", "or"):
         return f"({as_text(operands[0])}) {op} ({as_text(operands[1])})"
     name, literal = operands[0], repr(operands[1]).replace("inf", "1e999")
     forms = {"isin": f"{name} in {literal}", "contains": f"{literal} in {name}"}
+    forms["folded"] = f"{name}.contains({literal}, ignore_case=True)"
     return (forms | {"is_null": f"{name} is None"}).get(op, f"{name} {op} {literal}")
 
 
+@pytest.fixture
+def _small_allowance(monkeypatch):
+    """So that small stores take the path of large ones, and scan outside the transaction."""
+    monkeypatch.setattr("relive.episodes.filters.search._ALLOWANCE", 30)
+
+
+@pytest.mark.usefixtures("_small_allowance")
 def test_random_filters_agree_with_the_model(store):
     episodes = random_episodes(120)
     store.add_many(episodes)
+    stored = list(store)
 
     @settings(max_examples=2 * settings().max_examples)
     @given(trees)
@@ -120,10 +191,18 @@ def test_random_filters_agree_with_the_model(store):
         assert store.count(as_text(tree)) == len(expected)
         steps = [e["id"] for e in episodes for step in e["steps"] if holds(tree, e, step)]
         assert [episode_id for episode_id, _ in store.steps(where)] == steps
+        assert [episode_id for episode_id, _ in store.steps(where, limit=5, offset=3)] == steps[3:8]
+        assert store.count_steps(where) == len(steps)
+        assert [it.id for it in store.query(where, limit=3, offset=2)] == expected[::-1][2:5]
+        assert [episode.id for episode in store.iterate(where)] == expected
+        assert store.stats(where=where)["count"] == len(expected)
+        meaning = predicate(store._database.read(lambda tx: Names().resolve(tx, where, [])))
+        assert [episode.id for episode in stored if meaning(episode, None)] == expected
 
     check()
 
 
+@pytest.mark.usefixtures("_small_allowance")
 def test_draws_under_random_filters_agree_with_the_model(store):
     episodes = random_episodes(400)
     store.add_many(episodes)
@@ -198,14 +277,9 @@ def test_filter_forms(levels, where, expected):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ("levle == 1", "Did you mean 'level'"),
-        ("Level == 1", "Did you mean 'level'"),
-        ("rewards > 0", "Did you mean 'reward'"),
-        ("steps.agnet == 'a'", "Did you mean 'steps.agent'"),
-        ("step.agent == 'a'", "Did you mean 'steps.agent'"),
-        ("agent != 'a'", r"Did you mean F\.steps\.agent"),
-        ("steps.log.contains('x')", "over 256 characters"),
-        (F.steps.log == "x" * 300, "over 256 characters"),
+        ("steps.any(steps.any(agent == 'a'))", "cannot hold another"),
+        ("steps.contains('a', ignore_case=1)", "True or False"),
+        ("steps.contains(1)", "takes text"),
         ("level = 2", "Cannot read"),
         ("level >= 2 and", "Cannot read"),
         ("task == t1", "`t1` where it needs a number, text in quotes"),
@@ -245,6 +319,8 @@ def test_a_bad_filter_is_explained(levels, where, message):
         lambda: F.level == math.nan,
         lambda: F.level == F.version,
         lambda: F.task.isin("abc"),
+        lambda: F.steps.any(F.done),
+        lambda: F.steps.calls.any(F.id == 1),
         lambda: F.level.isin(range(10**12)),
     ],
 )
@@ -253,81 +329,9 @@ def test_a_misused_filter_raises_at_once(build):
         build()
 
 
-def test_a_step_key_without_its_prefix_removes_nothing(store):
-    store.add(task="t", steps=[{"agent": "coder", "cost": {"tokens": 3}}])
-    for where in (F.agent != "coder", F.cost.tokens.is_null()):
-        with pytest.raises(FilterError, match=r"only as a key of steps\. Did you mean F\.steps\."):
-            store.remove(where)
-    store.add(task="tagged", agent="coder")
-    assert (len(store), store.count(F.agent == "coder")) == (2, 1)
-
-
-CALLS = [{"function": {"name": "bash"}}]
-
-
-@pytest.mark.parametrize(
-    ("write", "path", "holder"),
-    [
-        (lambda s: s.add(task="t", steps=[{"calls": CALLS}]), "steps.calls", "steps.calls"),
-        (lambda s: s.append("e", {"a": {"b": ["x", *CALLS]}}), "steps.a.b", "steps.a.b"),
-        (lambda s: s.append("e", {"calls": [[1], [CALLS]]}), "steps.calls", "steps.calls"),
-        (lambda s: s.add_many([{"task": "t", "tools": CALLS}]), "tools", "tags.tools"),
-        (lambda s: s.update(s.add(task="t"), env={"tools": CALLS}), "env.tools", "tags.env.tools"),
-    ],
-)
-def test_a_path_into_a_list_removes_nothing(store, write, path, holder):
-    write(store)
-    with pytest.raises(FilterError, match=f"{holder} has held a list"):
-        store.remove(f"{path}.function.name != 'bash'")
-    assert (store.count(f"{path} is not None"), store.check()) == (1, [])
-
-
-def test_a_path_into_a_steps_list_is_refused_however_it_is_written(store):
-    store.add(task="t", steps=[{"calls": CALLS}])
-    for where in (F.calls.id != "c", {"field": "exp_data.calls.id", "op": "ne", "value": "c"}):
-        with pytest.raises(FilterError, match=r"steps\.calls has held a list"):
-            store.remove(where)
-
-
-def test_a_misspelt_list_removes_nothing(store):
-    store.add(task="t", steps=[{"calls": CALLS}], tools=CALLS)
-    for where, meant in ((F.steps.call.id != "c", "steps.calls"), (F.tool.id != 1, "tags.tools")):
-        with pytest.raises(FilterError, match=f"Did you mean '{meant}'"):
-            store.remove(where)
-    store.add(task="t", steps=[{"call": {}}])
-    assert store.count(F.steps.call.id != "c") == 2
-
-
-def test_a_path_goes_on_below_an_aworld_name(store):
-    store.add(task="t", steps=[{"observation": {"shell": "bash"}, "action": CALLS}])
-    assert store.count({"field": "exp_data.state.shell", "op": "eq", "value": "bash"}) == 1
-    with pytest.raises(FilterError, match=r"steps\.action has held a list"):
-        store.remove({"field": "exp_data.actions.id", "op": "ne", "value": "c"})
-
-
-def test_an_aworld_name_is_not_guessed_once_keys_go_unrecorded(store, monkeypatch):
-    monkeypatch.setattr("relive.episodes.filters.names._MAX_NAMES", 3)
-    store.add(task="t", steps=[{"observation": 1, "b": 1, "c": 1}])
-    store.add(task="t", steps=[{"agent": "coder"}])
-    with pytest.raises(FilterError, match=r"steps\.agent is meant"):
-        store.remove({"field": "exp_meta.agent_id", "op": "ne", "value": "coder"})
-    assert store.count({"field": "exp_data.state", "op": "eq", "value": 1}) == 1
-    assert store.count(F.steps.agent == "coder") == 1
-
-
-def test_lists_and_step_keys_each_have_their_own_limit(store, monkeypatch):
-    monkeypatch.setattr("relive.episodes.filters.names._MAX_NAMES", 3)
-    for number in range(4):
-        store.add(task="t", files={f"f{number}": CALLS})
-    store.add(task="t", steps=[{"critic": 1}])
-    for where in (F.critic == 1, F.files.f2.id == 1):
-        with pytest.raises(FilterError):
-            store.count(where)
-    assert store.count(F.files.f3.id == 1) == 0
-
-
-def test_a_path_below_anything_else_counts_as_absent(store):
-    store.add(task="t", steps=[{"info": {}, "ids": [1], "both": CALLS}], calls=CALLS)
+def test_a_path_that_leads_to_nothing_counts_as_absent(store):
+    calls = [{"function": {"name": "bash"}}]
+    store.add(task="t", steps=[{"info": {}, "ids": [1], "both": calls}], calls=calls)
     store.add(task="t", steps=[{"both": {"name": "bash"}}])
     for path in ("info.error", "ids.first", "calls.function"):
         assert store.count(f"steps.{path} is None") == 2

@@ -21,7 +21,7 @@ from relive import (
     ReadOnlyError,
     StorageError,
 )
-from relive.episodes.encoding import values
+from relive.episodes import values
 
 AWKWARD = [
     "",

@@ -6,6 +6,7 @@ from typing import Any
 
 from relive._arguments import whole
 from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.filters.expressions import Name
 from relive.errors import ArgumentError
 
 
@@ -24,7 +25,8 @@ def page(limit: Any, offset: Any) -> tuple[int, int]:
 
 
 def check_weighting(weight: Any, half_life: Any) -> None:
-    if not (weight is None or isinstance(weight, str) or callable(weight)):
+    is_function = callable(weight) and not isinstance(weight, Name)
+    if not (weight is None or isinstance(weight, str) or is_function):
         raise ArgumentError(
             f"weight must be a name or a function from columns to weights, not {weight!r:.60}."
         )

@@ -7,24 +7,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes.database.sql import Statement, among, constant, limited, param
+from relive.episodes.database import fetching
+from relive.episodes.database.sql import Statement, among, limited, param
 from relive.episodes.database.tables import (
-    TAG,
     chunks,
     cohorts,
     episodes,
     labels,
-    names,
     ranks,
     steps,
     strata,
 )
 from relive.episodes.database.transactions import Database, Transaction
-from relive.episodes.encoding import keys
-from relive.episodes.encoding.facts import Facts
+from relive.episodes.encoding import keys, step_index
 from relive.episodes.encoding.records import header_of, summed
 from relive.episodes.encoding.tallies import Outcome, Tally
-from relive.episodes.reads import fetching
 from relive.episodes.rules import Best, Rule, settings_from
 from relive.episodes.writes import ranking
 from relive.errors import FormatError
@@ -55,7 +52,7 @@ _PARTS = {
     table: Statement(sa.select(*table.c[columns]).where(among(table.c.episode, param("seqs"))))
     for table, columns in (
         (labels, ("episode", "name", "key", "full_key")),
-        (steps, ("episode", "position", "facts")),
+        (steps, ("episode", "position")),
         (ranks, ("episode", "stratum", "score")),
     )
 }
@@ -80,9 +77,6 @@ _FAULTS = {
     ),
     "strata have a wrong size": _miscounted(
         strata.c.size, ranks, ranks.c.stratum == strata.c.stratum
-    ),
-    "tags have a wrong count": _miscounted(
-        names.c.holders, labels, labels.c.name == names.c.name, names.c.scope == constant(TAG)
     ),
 }
 
@@ -165,8 +159,8 @@ def _episode_faults(
         yield "it is filed under another group"
     if stored[labels] != Counter(expected_labels):
         yield "filters see other tags than it has"
-    facts = Facts(arrivals)
-    if stored[steps] != Counter(enumerate(facts.rows)) or summary not in (None, facts.summary()):
+    summaries = None, step_index.summary(arrivals)
+    if len(stored[steps]) != len(arrivals) or summary not in summaries:
         yield "filters see other steps than it has"
     if stored[ranks] != Counter(standing):
         yield "its rank for eviction is out of date"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.episodes.encoding.values import same
+from relive.episodes.values import same
 from relive.errors import ArgumentError
 
 Label = str | int
@@ -82,13 +82,23 @@ class Episode:
         return f"Episode({', '.join(parts)})"
 
 
+def aworld_meta(step: dict[str, Any]) -> dict[str, Any] | None:
+    """If the step is one of AWorld's rows, of either form, the part that says where it belongs."""
+    meta = step.get("exp_meta") or step.get("meta")
+    return meta if type(meta) is dict and ("exp_meta" in step or "task_id" in meta) else None
+
+
+def step_reward(step: Any) -> Any:
+    """A step's `reward`. In AWorld's newer rows that is a dict, whose `score` is the number."""
+    if not isinstance(step, dict):
+        return getattr(step, "reward", None)
+    reward = step.get("reward")
+    return reward.get("score") if type(reward) is dict and aworld_meta(step) else reward
+
+
 def total_reward(steps: Iterable[Any]) -> float | None:
     """The sum of the steps' rewards, or None where no step has one."""
-    rewards = [
-        step.get("reward") if isinstance(step, dict) else getattr(step, "reward", None)
-        for step in steps
-    ]
-    given = [reward for reward in rewards if reward is not None]
+    given = [reward for reward in map(step_reward, steps) if reward is not None]
     return math.fsum(given) if given else None
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from relive.episodes.arguments import capped
-from relive.episodes.filters.names import source_of
+from relive.episodes.filters.fields import field_of
 from relive.errors import ArgumentError, FormatError
 
 
@@ -37,7 +37,7 @@ class Best:
     def __post_init__(self) -> None:
         for name in [self.by] if self.per is None else [self.by, self.per]:
             fixed = isinstance(name, str) and name not in ("uses", "last_used")
-            if not fixed or source_of(name).kind == "step":
+            if not fixed or field_of(name).kind == "step":
                 raise ArgumentError(
                     f"Best needs a field or a tag that draws leave alone, not {name!r:.60}."
                 )

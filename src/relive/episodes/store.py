@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from relive.episodes import checks, rules
 from relive.episodes.arguments import capped, check_seed, check_weighting, page
-from relive.episodes.database import schema
+from relive.episodes.database import fetching, schema
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.database.urls import backend_for
 from relive.episodes.draws import grouping, sampling, uses
@@ -22,8 +22,9 @@ from relive.episodes.episode import Episode, Group, Label
 from relive.episodes.filters.expressions import F
 from relive.episodes.filters.names import Names, tags_in_use
 from relive.episodes.filters.parsing import Where, as_filter
+from relive.episodes.filters.search import Search
 from relive.episodes.filters.selection import Selection
-from relive.episodes.reads import fetching, groups, statistics
+from relive.episodes.reads import groups, listing, statistics
 from relive.episodes.writes import retention, rows, writer
 from relive.errors import ArgumentError, ReadOnlyError
 
@@ -124,7 +125,8 @@ class EpisodeStore:
         condition = as_filter(where)
         if condition is None or not condition.tests:
             raise ArgumentError("remove needs a filter. To remove everything, call clear().")
-        return self._write(lambda tx: writer.remove(Selection(tx, self._names, condition)))
+        self._check_writable()
+        return self._search(condition, changing=True).write(writer.remove)
 
     def clear(self) -> None:
         """Delete every episode. The limits and the rule stay."""
@@ -146,32 +148,32 @@ class EpisodeStore:
     ) -> list[Episode]:
         """A page of matching episodes. `order_by` is a name or several; `-name` descends."""
         bounds = page(limit, offset)
-        found = self._read(where, lambda matches: fetching.fetch_page(matches, order_by, *bounds))
+        found = self._read(where, lambda matches: listing.page(matches, order_by, *bounds))
         return fetching.unpacked(found)
 
-    def iterate(self, where: Where = None) -> Iterator[Episode]:
+    def iterate(self, where: Where = None, *, strict: bool = False) -> Iterator[Episode]:
         """The matching episodes in order of arrival, a few in memory at a time.
 
         No lock is held between episodes. Those that arrive after this call are left out, as are
         those that leave before their turn.
         """
-        return fetching.stream(partial(self._read, where))
+        return listing.stream(self._search(where, strict=strict))
 
     def count(self, where: Where = None) -> int:
         """The number of matching episodes, finished or not."""
-        return self._read(where, fetching.count)
+        return self._read(where, Selection.count)
 
     def steps(
         self, where: Where = None, *, limit: int | None = None, offset: int = 0
     ) -> list[tuple[Label, dict[str, Any]]]:
         """A page of `(episode_id, step)`, episode by episode in order of arrival."""
         bounds = page(limit, offset)
-        found = self._read(where, lambda selection: fetching.fetch_steps(selection, *bounds))
-        return [pair for packed, positions in found for pair in packed.steps_at(positions)]
+        search = self._search(where, by_step=True)
+        return list(search.read(lambda matches: listing.steps(matches, *bounds)))
 
     def count_steps(self, where: Where = None) -> int:
         """The number of matching steps."""
-        return self._read(where, fetching.count_steps)
+        return self._search(where, by_step=True).read(listing.count_steps)
 
     def groups(
         self,
@@ -246,7 +248,7 @@ class EpisodeStore:
         choose = partial(grouping.sample_groups, rng=self._rng, request=request)
         return [Group(members) for members in self._draw(where, True, choose)]
 
-    def stats(self, by: str | None = None, where: Where = None) -> dict[Any, Any]:
+    def stats(self, by: str | Sequence[str] | None = None, where: Where = None) -> dict[Any, Any]:
         """`count`, `success_rate`, `mean_reward` and `mean_length`; with `by`, for each value.
 
         A mean is over the episodes that have the value, and None if none does.
@@ -344,15 +346,16 @@ class EpisodeStore:
     def _read(
         self, where: Where, work: Callable[[Selection], Result], finished: bool = False
     ) -> Result:
-        condition = as_filter(where)
-        return self._database.read(lambda tx: work(Selection(tx, self._names, condition, finished)))
+        return self._search(where, finished=finished).read(work)
+
+    def _search(self, where: Where, **options: bool) -> Search:
+        return Search(self._database, self._names, where, **options)
 
     def _draw(self, where: Where, finished: bool, choose: uses.Choice) -> list[list[Episode]]:
         if self._read_only:
             found = self._read(where, partial(uses.uncounted, choose=choose), finished)
         else:
-            condition = as_filter(where)
-            found = self._write(
-                lambda tx: uses.counted(Selection(tx, self._names, condition, finished), choose)
+            found = self._search(where, finished=finished).write(
+                partial(uses.counted, choose=choose)
             )
         return [fetching.unpacked(members) for members in found]

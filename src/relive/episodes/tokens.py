@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.episodes.encoding.values import model_fields
 from relive.episodes.episode import Episode
+from relive.episodes.values import check_tokens, model_fields
 from relive.errors import ArgumentError, FieldError
 
 
@@ -16,30 +16,6 @@ class _Sequence(NamedTuple):
     token_ids: NDArray[np.int64]
     loss_mask: NDArray[np.int64]
     logprobs: NDArray[np.float32]
-
-
-def check_tokens(step: dict[str, Any], path: str) -> None:
-    """Refuse a turn whose `token_ids`, `logprobs` and `loss_mask` do not line up."""
-    token_ids = step["token_ids"]
-    if not _is_vector(token_ids, {int}, "iu"):
-        raise FieldError(f"{path}.token_ids must be a flat list or array of whole numbers.")
-    for name, kinds in (("logprobs", {float, int, type(None)}), ("loss_mask", {int, bool, float})):
-        values = step.get(name)
-        if values is None:
-            continue
-        if not _is_vector(values, kinds, "biuf"):
-            raise FieldError(f"{path}.{name} must be a flat list or array of numbers.")
-        if len(values) != len(token_ids):
-            raise FieldError(
-                f"{path}.{name} has {len(values)} values, but token_ids has {len(token_ids)}. "
-                "Give one for every token of the prompt and the reply, with 0 for the prompt's."
-            )
-
-
-def _is_vector(values: Any, item_types: set[Any], dtype_kinds: str) -> bool:
-    if isinstance(values, np.ndarray):
-        return values.ndim == 1 and (values.dtype.kind in dtype_kinds or not len(values))
-    return isinstance(values, list) and item_types.issuperset(map(type, values))
 
 
 def collate(episodes: Iterable[Episode], *, pad_id: int = 0) -> dict[str, NDArray[Any]]:

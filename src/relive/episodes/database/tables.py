@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 VERSION = 2
 HEADER = -1  # the `start` of the chunk that holds an episode's task, group and tags
-TAG, STEP, LIST = 0, 1, 2  # the scopes of a name
 
 metadata = sa.MetaData()
 
@@ -66,6 +65,13 @@ episodes = sa.Table(
     _required("created", Real),
     _required("uses", Int),
     sa.Column("last_used", Real),
+    sa.Column(
+        "revision",
+        Int,
+        nullable=False,
+        server_default=sa.text("0"),
+        onupdate=sa.text("revision + 1"),
+    ),
 )
 INDEXED = ("cohort", "length", "reward", "success", "quality", "version", "created", "uses")
 _index(episodes, "id", unique=True)
@@ -117,15 +123,7 @@ steps = sa.Table(
 )
 _index(steps, "step_id", "episode", sparse=True)
 
-names = sa.Table(
-    "relive_names",
-    metadata,
-    _key("scope", Flag),
-    _key("name", Bytes),
-    _required("holders", Int),
-    _required("long_text", Flag),
-    sqlite_with_rowid=False,
-)
+step_keys = sa.Table("relive_step_keys", metadata, _key("name", Bytes), sqlite_with_rowid=False)
 
 # The last two are filled only under the rule `Best`.
 ranks = sa.Table(

@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 
 from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import (
+    Expression,
     Query,
     Statement,
     among,
     param,
     statement,
+    unindexed,
 )
 from relive.episodes.database.tables import cohorts, episodes
 from relive.episodes.draws import weights
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters import indexes
-from relive.episodes.filters.conditions import value_of
-from relive.episodes.filters.names import VERSION, Source
+from relive.episodes.filters.conditions import Junction, condition, value_of
+from relive.episodes.filters.fields import VERSION, Field
 from relive.episodes.filters.selection import Plan, Selection
-from relive.episodes.reads.groups import members_where
 
 GROUP_COLUMNS = ("task", "size", "success_rate", "mean_reward", "reward_std", "version", "uses")
 # The columns that describe a group as a whole, and that a `Tally` has too.
@@ -34,6 +35,13 @@ _MEMBER_COLUMNS = {"success_rate": "success", "mean_reward": "reward", "reward_s
 _TALLIES = Statement(
     sa.select(cohorts.c.id, cohorts.c.tally).where(among(cohorts.c.id, param("cohorts")))
 )
+
+
+def members_where(shape: Junction, episode: Any = episodes) -> list[Expression]:
+    return [
+        episode.c.seq.between(param("first"), param("last")),
+        unindexed(condition(shape, episode)),
+    ]
 
 
 @statement
@@ -58,7 +66,7 @@ class Figures:
         self._few = list(ids) if few else []
         self._places = {cohort: place for place, cohort in enumerate(ids)}
 
-    def _members(self, source: Source) -> tuple[NDArray[np.intp], list[Any]]:
+    def _members(self, source: Field) -> tuple[NDArray[np.intp], list[Any]]:
         rows: list[Row] = self._selection.tx.rows(
             _member_values(self._plan, source.column),
             **self._selection.values,
@@ -83,7 +91,7 @@ class Figures:
             found = tallies(self._selection, list(self._places))
             return np.array([getattr(found[cohort], name) for cohort in self._places])
         if name == "size":
-            return np.bincount(self._members(Source("column", "finished"))[0], minlength=count)
+            return np.bincount(self._members(Field("column", "finished"))[0], minlength=count)
         source = _member_source(self._selection, name)
         places, stored = self._members(source)
         values = weights.as_column(source, stored)
@@ -108,7 +116,7 @@ class Figures:
         return np.sqrt(np.bincount(places, centred**2, count) / np.maximum(sizes - 1, 1))
 
 
-def _member_source(selection: Selection, name: str) -> Source:
+def _member_source(selection: Selection, name: str) -> Field:
     return selection.names.of_weight(selection.tx, _MEMBER_COLUMNS.get(name, name))
 
 

@@ -19,15 +19,15 @@ from relive.episodes.database.sql import (
 from relive.episodes.database.tables import cohorts as cohort_table
 from relive.episodes.database.tables import episodes
 from relive.episodes.draws import cohorts, weights
-from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures
+from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures, members_where
 from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept
 from relive.episodes.draws.members import FEW_MEMBERS, random_members
 from relive.episodes.draws.ordered import groups_in_order
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters.conditions import Junction
-from relive.episodes.filters.ordering import order_names
+from relive.episodes.filters.names import order_names
 from relive.episodes.filters.selection import Plan, Selection
-from relive.episodes.reads.groups import list_eligible, members_where
+from relive.episodes.reads.groups import eligible as list_eligible
 
 # What looking at one cohort costs, in episodes visited by a listing.
 _COHORT_COST = 24
@@ -55,7 +55,7 @@ def _with_a_match(shape: Junction, by_ticket: bool) -> Query:
     member = sa.select(constant(1)).where(episodes.c.cohort == cohort_table.c.id)
     query = sa.select(cohort_table.c.id)
     query = query.where(exists(member.where(*members_where(shape)), episodes))
-    return query.where(among(cohort_table.c.id, param("tickets"))) if by_ticket else query
+    return query.where(among(cohort_table.c.id, param("listed"))) if by_ticket else query
 
 
 @statement
@@ -65,7 +65,7 @@ def _leaders(shape: Junction, by_version: bool) -> Query:
     rivals = sa.select(constant(1)).where(other.c.cohort == episodes.c.cohort)
     later = rivals.where(other.c.seq > episodes.c.seq, members_where(shape, other)[1])
     query = sa.select(episodes.c.seq, episodes.c.cohort, episodes.c.version)
-    query = query.where(*Plan(shape, "tickets").where())
+    query = query.where(*Plan(shape, "seq").where())
     if not by_version:
         return query.where(~exists(later, other))
     mine, theirs = (
@@ -118,7 +118,7 @@ class _CohortUrn(Urn[int]):
         else:
             tickets, bands = self._tickets.draw(self.rng, count)
             query = _leaders(selection.shape, decay is not None)
-        rows = selection.tx.rows(query, **selection.values, tickets=tickets.tolist())
+        rows = selection.tx.rows(query, **selection.values, listed=tickets.tolist())
         places, rows = hits(tickets, rows)
         found = [row[0 if self._by_id() else 1] for row in rows]
         if not found or not (decay or weight):

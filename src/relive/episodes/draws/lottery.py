@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
-from relive.episodes.filters.names import VERSION
+from relive.episodes.filters.fields import VERSION
 from relive.episodes.filters.selection import Selection
 
 Item = TypeVar("Item", bound=Hashable)
@@ -118,7 +118,7 @@ class Tickets:
     @property
     def mass(self) -> float:
         """Tickets needed, on average, to draw one given episode of full weight."""
-        flat = self._selection.size if self._selection.driver else len(self._selection.span)
+        flat = self._selection.size if self._selection.index else len(self._selection.span)
         return flat if self._bands is None else min(flat, float(self._band_mass.sum()))
 
     def prepare(self, tickets: int) -> None:
@@ -128,7 +128,7 @@ class Tickets:
             return
         selection.narrow_span(max(16, tickets // _TICKETS_PER_VALUE))
         if self._effort:
-            selection.choose_driver(min(tickets * _ENTRIES_PER_TICKET, len(selection.span) // 2))
+            selection.choose_index(min(tickets * _ENTRIES_PER_TICKET, len(selection.span) // 2))
         if self._decay is not None:
             self._cut_bands(self._decay, max(16, tickets // _TICKETS_PER_VALUE))
         self._effort = tickets
@@ -140,11 +140,11 @@ class Tickets:
             chosen = rng.choice(len(self._bands), count, p=self._band_mass / self.mass)
             bands = self._bands[chosen]
             return rng.integers(bands[:, 0], bands[:, 1]), bands[:, 2:]
-        if selection.driver is None:
+        if selection.index is None:
             return rng.integers(selection.span.start, selection.span.stop, count), None
-        if self._pool is None or self._pooled != selection.driver:
-            self._pool = indexes.listed(selection.tx, selection.driver, selection.values)
-            self._pooled = selection.driver
+        if self._pool is None or self._pooled != selection.index:
+            self._pool = indexes.listed(selection.tx, selection.index, selection.values)
+            self._pooled = selection.index
         return self._pool[rng.integers(0, len(self._pool), count if len(self._pool) else 0)], None
 
     def log_chances(self, versions: Sequence[int | None], bands: Ints | None) -> Floats:

@@ -18,11 +18,10 @@ from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.episode import informative
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import Junction, Test
-from relive.episodes.filters.names import Source
+from relive.episodes.filters.fields import REWARD, Field
 from relive.episodes.filters.selection import Plan, Selection
-from relive.episodes.reads.groups import few_members
 
-COHORT = Source("column", "cohort")
+COHORT = Field("column", "cohort")
 # Up to this many members are listed; more are drawn.
 FEW_MEMBERS = 32
 # Up to this many, the members' numbers are cheaper to take from the index than to guess.
@@ -61,14 +60,15 @@ def _shuffled_members(
     selection: Selection, rng: np.random.Generator, cohort: int, size: int | None, contrast: bool
 ) -> Iterator[Member]:
     few = MAX_INTEGER if size is None else min(max(FEW_MEMBERS, 4 * size), MAX_INTEGER)
-    rows = few_members(selection, cohort, few)
-    if not rows or rows[0][0] is not None:
+    held = tallies(selection, [cohort])[cohort].size
+    if held <= few:
+        rows = selection.rows(REWARD, among=(COHORT, [cohort]))
         rows.sort()
         return (rows[index] for index in shuffled(rng, len(rows), None))
     if contrast and tallies(selection, [cohort])[cohort].is_flat:
         return iter(())
-    members = selection.having(COHORT, "equal", value=cohort)
-    if rows[0][1] <= _INDEXED_MEMBERS:
+    members = selection.having(COHORT, cohort)
+    if held <= _INDEXED_MEMBERS:
         return _through_the_index(members, rng, size or 1)
     urn = EpisodeUrn(members, rng)
     return ((seq, urn.values[seq]) for seq in urn.draw(4 * (size or 1)))
@@ -86,12 +86,12 @@ def _through_the_index(
     while len(pool):
         tickets, pool = pool[:count], pool[count:]
         count = max(64, 2 * count)
-        yield from hits(tickets, tx.rows(query, **members.values, tickets=tickets.tolist()))[1]
+        yield from hits(tickets, tx.rows(query, **members.values, listed=tickets.tolist()))[1]
 
 
 @statement
 def _rewards(shape: Junction) -> Query:
-    return sa.select(episodes.c.seq, episodes.c.reward).where(*Plan(shape, "tickets").where())
+    return sa.select(episodes.c.seq, episodes.c.reward).where(*Plan(shape, "seq").where())
 
 
 def _add_contrast(

@@ -10,9 +10,10 @@ from relive.episodes.draws.cohorts import WHOLE_GROUP, Figures
 from relive.episodes.draws.members import COHORT, FEW_MEMBERS, random_members
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.episode import informative
-from relive.episodes.filters.ordering import Order, in_order, parse_order
+from relive.episodes.filters.fields import REWARD
+from relive.episodes.filters.names import Order
 from relive.episodes.filters.selection import Selection
-from relive.episodes.reads.groups import list_eligible
+from relive.episodes.reads.groups import eligible as list_eligible
 
 
 def groups_in_order(
@@ -27,7 +28,7 @@ def groups_in_order(
     Those names also order a group's members. Under figures alone the members are random.
     """
     of_members = [name for name in names if not _is_figure(name)]
-    order = parse_order(selection.for_listing(), of_members)
+    order = selection.for_listing().names.order(selection.tx, of_members)
     if of_members == names:
         ranked: Iterable[int] = _by_first_member(selection, order)
     else:
@@ -36,9 +37,9 @@ def groups_in_order(
         yield from random_members(selection, rng, ranked, size, contrast)
         return
     for cohort in ranked:
-        members = selection.having(COHORT, "equal", value=cohort)
-        members.choose_driver(MAX_INTEGER if selection.driver is None else FEW_MEMBERS)
-        rows = in_order(members, order, ("seq", "reward"), size)
+        members = selection.having(COHORT, cohort)
+        members.choose_index(MAX_INTEGER if selection.index is None else FEW_MEMBERS)
+        rows = members.rows(REWARD, order=order, limit=size)
         is_flat = contrast and not informative(reward for _, reward in rows)
         if len(rows) >= (size or 1) and not is_flat:
             yield [seq for seq, _ in rows]
@@ -52,8 +53,8 @@ def _by_figures(
     selection: Selection, names: list[str], order: Order, eligible: list[int]
 ) -> list[int]:
     firsts: dict[int, list[Any]] = {}
-    if order.terms:
-        for cohort, *values in in_order(selection, order, ("cohort",), with_values=True):
+    if order:
+        for _, cohort, *values in selection.rows(COHORT, *(it for it, _ in order), order=order):
             firsts.setdefault(cohort, values)
     figures, ranked = Figures(selection, eligible, few=False), eligible
     # Each sort is stable, so the last name goes first.
@@ -73,8 +74,8 @@ def _by_figures(
 def _by_first_member(selection: Selection, order: Order) -> Iterator[int]:
     """Each cohort at the place of its first member."""
     seen, offset, limit = set(), 0, 256
-    while rows := in_order(selection, order, ("cohort",), limit, offset):
-        for (cohort,) in rows:
+    while rows := selection.rows(COHORT, order=order, limit=limit, offset=offset):
+        for _, cohort in rows:
             if cohort not in seen:
                 seen.add(cohort)
                 yield cohort

@@ -18,7 +18,7 @@ from relive.episodes.encoding import keys
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import value_of
-from relive.episodes.filters.names import COLUMNS, LABELS, Source, holders, holders_of
+from relive.episodes.filters.fields import COLUMNS, LABELS, Field
 from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError
 
@@ -43,7 +43,7 @@ def _candidates(plan: Plan, column: str, whole: bool = True) -> Query:
     return sa.select(episodes.c.seq, episodes.c.version, value).where(*plan.where())
 
 
-def _listed(selection: Selection, source: Source, whole: bool = True) -> list[Row]:
+def _listed(selection: Selection, source: Field, whole: bool = True) -> list[Row]:
     """The `seq`, version and value under `source` of every match, in order of `seq`."""
     query = _candidates(selection.plan, source.column, whole)
     return sorted(selection.tx.rows(query, **selection.values, field=keys.text(source.name)))
@@ -56,12 +56,12 @@ class EpisodeUrn(Urn[int]):
         self,
         selection: Selection,
         rng: np.random.Generator,
-        weight: Source | None = None,
+        weight: Field | None = None,
         decay: Decay | None = None,
     ) -> None:
         self.rng, self._selection = rng, selection
         self._weight, self._decay = weight, decay
-        self._source = weight or Source("column", "reward")
+        self._source = weight or Field("column", "reward")
         self._bound = weights.upper_bound(selection.tx, weight) if weight else 1.0
         self._tickets = Tickets(selection, decay)
         self.values: dict[int, Any] = {}  # of each episode met: its weight, or else its reward
@@ -77,10 +77,10 @@ class EpisodeUrn(Urn[int]):
         selection = self._selection
         tickets, bands = self._tickets.draw(self.rng, count)
         rows = selection.tx.rows(
-            _candidates(selection.ticket_plan, self._source.column),
+            _candidates(Plan(selection.shape, "seq"), self._source.column),
             **selection.values,
             field=keys.text(self._source.name),
-            tickets=np.sort(tickets).tolist(),
+            listed=np.sort(tickets).tolist(),
         )
         places, rows = hits(tickets, rows)
         seqs = self._note(rows)
@@ -115,7 +115,7 @@ class EpisodeUrn(Urn[int]):
 class _ValueUrn(Urn[Any]):
     """The stored values under a name, None among them. Some may have no matching episode."""
 
-    def __init__(self, selection: Selection, rng: np.random.Generator, source: Source) -> None:
+    def __init__(self, selection: Selection, rng: np.random.Generator, source: Field) -> None:
         self.rng, self._selection, self._source = rng, selection, source
         self._found: list[Any] | None = None
         tx = selection.tx
@@ -124,7 +124,7 @@ class _ValueUrn(Urn[Any]):
                 indexes.null_run(tx, source.column)
             )
         else:
-            self._absent = holders_of(tx, source.name) < tx.state.episodes
+            self._absent = bool(Selection(tx, selection.names).having(source, None).rows(limit=1))
 
     def prepare(self, tickets: int) -> float:
         column = self._source.column
@@ -138,7 +138,7 @@ class _ValueUrn(Urn[Any]):
                 self._found = [run.value for run in runs] + [None] * self._absent
         if self._found is not None or column:
             return 0
-        self._selection.choose_driver(tickets)
+        self._selection.choose_index(tickets)
         return self._selection.size / 8
 
     def try_tickets(self, count: int) -> list[Any]:
@@ -181,12 +181,25 @@ def sample(
     return _deal(strata, count, rng)
 
 
+_WHOLE = Statement(
+    sa.select(labels.c.full_key)
+    .where(labels.c.name == param("name", Bytes), labels.c.key == param("key", Bytes))
+    .limit(sa.literal_column("1"))
+)
+
+
+def _whole(selection: Selection, field: Field, value: Any) -> Any:
+    if field.column or keys.shortened(value) is value:
+        return value
+    return selection.tx.value(_WHOLE, name=keys.text(field.name), key=value)
+
+
 def _drawn_strata(
     selection: Selection,
     rng: np.random.Generator,
     count: int,
-    stratify: Source,
-    weight: Source | None,
+    stratify: Field,
+    weight: Field | None,
     decay: Decay | None,
 ) -> Iterator[Iterator[int]]:
     selection.narrow_span(64)
@@ -194,15 +207,16 @@ def _drawn_strata(
     first = list(islice(values, count))
     share = -(-count // max(1, len(first)))
     for value in chain(first, values):
-        operands = {} if value is None else {"value": value}
-        stratum = selection.having(stratify, "equal" if operands else "null", **operands)
+        stratum = selection.having(
+            stratify, None if value is None else _whole(selection, stratify, value)
+        )
         yield EpisodeUrn(stratum, rng, weight, decay).draw(share)
 
 
 def _listed_strata(
     selection: Selection,
     rng: np.random.Generator,
-    stratify: Source | None,
+    stratify: Field | None,
     weight: Any,
     decay: Decay | None,
 ) -> Iterator[Iterator[int]]:
@@ -214,8 +228,10 @@ def _listed_strata(
             raise ArgumentError(f"No episode has had {name!r}. The columns are {list(columns)}.")
         return weights.as_column(source, [row[2] for row in _listed(selection, source)])
 
-    rows = _listed(selection, stratify or Source("column", "finished"), whole=False)
-    columns = weights.Columns(list(dict.fromkeys([*COLUMNS, *LABELS, *holders(tx)])), fetch)
+    rows = _listed(selection, stratify or Field("column", "finished"), whole=False)
+    columns = weights.Columns(
+        list(dict.fromkeys([*COLUMNS, *LABELS, *indexes.label_names(tx)])), fetch
+    )
     log_weights = weights.log_weights_by_function(weight, columns, len(rows))
     if decay:
         log_weights += decay.log_weights([row[1] for row in rows])

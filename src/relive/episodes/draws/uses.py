@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
+from relive.episodes.database.fetching import Packed, fetch_groups
 from relive.episodes.database.sql import Statement, among, constant, param
 from relive.episodes.database.tables import Real, episodes
 from relive.episodes.filters.selection import Selection
-from relive.episodes.reads.fetching import Packed, fetch_groups
 from relive.errors import ReadOnlyError
 
 Choice = Callable[[Selection], list[list[int]]]
@@ -20,7 +20,7 @@ _USE = Statement(
 
 
 def counted(selection: Selection, choose: Choice) -> list[list[Packed]]:
-    chosen = choose(selection)
+    chosen = choose(selection.pinned())
     if seqs := [seq for members in chosen for seq in members]:
         selection.tx.run(_USE, seqs=seqs, now=time.time())
     return fetch_groups(selection.tx, chosen)
@@ -33,4 +33,4 @@ def uncounted(selection: Selection, choose: Choice) -> list[list[Packed]]:
             f"{selection.tx.backend.name} is open read-only, so its draws are not counted, and a "
             "filter on uses would not limit them. Open it without read_only."
         )
-    return fetch_groups(selection.tx, choose(selection))
+    return fetch_groups(selection.tx, choose(selection.pinned()))

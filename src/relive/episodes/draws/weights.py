@@ -12,7 +12,7 @@ from relive.episodes.database.transactions import Transaction
 from relive.episodes.draws.lottery import Floats, log2
 from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
-from relive.episodes.filters.names import Source
+from relive.episodes.filters.fields import Field
 from relive.errors import ArgumentError
 
 
@@ -46,7 +46,7 @@ class Columns(Mapping[str, NDArray[Any]]):
 Weight = str | Callable[[Columns], Any] | None
 
 
-def as_column(source: Source, stored: Sequence[Any]) -> NDArray[Any]:
+def as_column(source: Field, stored: Sequence[Any]) -> NDArray[Any]:
     """Stored values as floats with NaN for absence, or as objects if they are names or text."""
     if source.column not in ("", "id"):
         return np.array(stored, dtype=np.float64)
@@ -91,7 +91,7 @@ def log_weights_by_function(
     return log2(weights)
 
 
-def upper_bound(tx: Transaction, source: Source) -> float:
+def upper_bound(tx: Transaction, source: Field) -> float:
     """A number that no weight of this name exceeds; infinity where no index can tell."""
     if source.column not in ("", *INDEXED):
         return math.inf

@@ -1,6 +1,8 @@
-"""Plain values to bytes and back: MessagePack with three extensions, under Zstandard."""
+"""Plain values to bytes and back: MessagePack with extensions, under Zstandard."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,17 +10,52 @@ import numpy as np
 import zstandard
 from msgspec.msgpack import Ext
 
+from relive._extras import require
+from relive.episodes.values import image_content, is_image
 from relive.errors import FormatError
 
-_ARRAY, _BIG_INT, _RAW_TEXT = 1, 2, 3
+_ARRAY, _BIG_INT, _RAW_TEXT, _IMAGE, _REFERENCE = 1, 2, 3, 4, 5
 _LONG_RANGE_FROM = 64 * 1024
 
-
-def _encode_array(array: np.ndarray) -> Ext:
-    return Ext(_ARRAY, msgspec.msgpack.encode((array.dtype.str, array.shape, array.tobytes())))
+Follow = Callable[[int], Any]
 
 
-def _decode_extension(code: int, data: memoryview) -> Any:
+def reference(start: int) -> Ext:
+    """What stands in a step for the value in the episode's chunk with this `start`."""
+    return Ext(_REFERENCE, start.to_bytes(8, "big", signed=True))
+
+
+def _encode_extension(value: Any) -> Any:
+    if isinstance(value, _Key):
+        return value.value
+    if is_image(value):
+        info = {key: it for key, it in value.info.items() if type(key) is str and _is_plain(it)}
+        return Ext(_IMAGE, pack([*image_content(value), value.format, info]))
+    return Ext(_ARRAY, msgspec.msgpack.encode((value.dtype.str, value.shape, value.tobytes())))
+
+
+def _is_plain(value: Any) -> bool:
+    items = value if type(value) is tuple else [value]
+    return all(type(item) in (int, float, bool, str, bytes) for item in items)
+
+
+def _decode_image(data: memoryview) -> Any:
+    mode, size, pixels, palette, file_format, info = _decode(data, None)
+    image = require("PIL.Image", "images").frombytes(mode, size, pixels)
+    if palette:
+        image.putpalette(palette[1], palette[0])
+    image.format = file_format
+    image.info = {key: tuple(it) if type(it) is list else it for key, it in info.items()}
+    return image
+
+
+def _decode_extension(follow: Follow | None, code: int, data: memoryview) -> Any:
+    if code == _REFERENCE:
+        return (
+            follow(int.from_bytes(data, "big", signed=True)) if follow else Ext(code, bytes(data))
+        )
+    if code == _IMAGE:
+        return _decode_image(data)
     if code == _ARRAY:
         dtype, shape, content = msgspec.msgpack.decode(data)
         return np.frombuffer(content, dtype).reshape(shape).copy()
@@ -49,10 +86,11 @@ class _Key:
         self.value = value
 
 
-_encoder = msgspec.msgpack.Encoder(
-    enc_hook=lambda value: value.value if isinstance(value, _Key) else _encode_array(value)
-)
-_decoder = msgspec.msgpack.Decoder(ext_hook=_decode_extension)
+_encoder = msgspec.msgpack.Encoder(enc_hook=_encode_extension)
+
+
+def _decode(raw: bytes | memoryview, follow: Follow | None) -> Any:
+    return msgspec.msgpack.decode(raw, ext_hook=partial(_decode_extension, follow))
 
 
 class _Contexts(threading.local):
@@ -100,12 +138,12 @@ def decompress(data: bytes) -> bytes:
         raise _damaged(error) from None
 
 
-def unpack(data: bytes, count: int) -> list[Any]:
-    """The `count` values of a compressed run."""
+def unpack(data: bytes, count: int, follow: Follow | None = None) -> list[Any]:
+    """The `count` values of a compressed run. Without `follow`, references stay as they are."""
     raw = decompress(data)
     try:
-        values: list[Any] = _decoder.decode(b"\xdd" + count.to_bytes(4, "big") + raw)
-    except (msgspec.DecodeError, ValueError, TypeError) as error:
+        values: list[Any] = _decode(b"\xdd" + count.to_bytes(4, "big") + raw, follow)
+    except (msgspec.DecodeError, ValueError, TypeError, KeyError) as error:
         raise _damaged(error) from None
     return values
 

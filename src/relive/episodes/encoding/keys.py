@@ -7,13 +7,15 @@ range of its own: no comparison crosses kinds, and no collation or NUL can inter
 import math
 import struct
 from binascii import hexlify
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import xxhash
 
-NUMBER, BOOL, NAN, COMPOUND, LONG_TEXT, ABSENT = (bytes([first]) for first in range(0xF8, 0xFE))
+from relive.episodes.episode import aworld_meta
+
+NUMBER, BOOL, NAN, COMPOUND, LIST, ABSENT = (bytes([first]) for first in range(0xF8, 0xFE))
 FALSE, TRUE = BOOL + b"0", BOOL + b"1"
 
 MAX_NAME_BYTES = 512
@@ -62,9 +64,16 @@ def encode(value: Any) -> bytes:
         return integer(value)
     if isinstance(value, float):
         return real(value)
-    if getattr(value, "ndim", None) == 0 and value.dtype.kind in "biufU":
-        return encode(value.item())
-    return COMPOUND
+    if (plain := scalar(value)) is not value:
+        return encode(plain)
+    return LIST if type(value) is list else COMPOUND
+
+
+def scalar(value: Any) -> Any:
+    """An array without axes as the number, bool or text that it holds; anything else as it is."""
+    if type(value) is np.ndarray and value.ndim == 0 and value.dtype.kind in "biufU":
+        return value.item()
+    return value
 
 
 def decode(key: bytes) -> Any:
@@ -106,24 +115,9 @@ def flatten(fields: dict[Any, Any], prefix: str = "") -> dict[str, bytes]:
     return found
 
 
-def lists_of_dicts(fields: dict[Any, Any], prefix: str) -> Iterator[str]:
-    """The dotted path of each list that holds a dict."""
-    for name, value in fields.items():
-        if type(value) is dict:
-            yield from lists_of_dicts(value, f"{prefix}{name}.")
-        elif is_list_of_dicts(value):
-            yield f"{prefix}{name}"
-
-
-def is_list_of_dicts(value: Any) -> bool:
-    """Whether it is a list with a dict in it, or in a list within it."""
-    if type(value) is not list:
-        return False
-    kinds = set(map(type, value))
-    return dict in kinds or (list in kinds and any(map(is_list_of_dicts, value)))
-
-
 def step_order(step: dict[str, Any]) -> bytes:
     """Sorts steps by `step`, then `time`; one that lacks either comes after those that have it."""
     index, time = step.get("step"), step.get("time")
+    if index is None and (meta := aworld_meta(step)):
+        index, time = meta.get("step"), meta.get("execute_time", time)
     return b"\x00\x00".join(ABSENT if value is None else encode(value) for value in (index, time))

@@ -11,11 +11,17 @@ from typing import Any
 import msgspec
 import xxhash
 
-from relive.episodes.encoding import codec, keys
-from relive.episodes.encoding.facts import Facts
-from relive.episodes.encoding.values import MAX_BYTES, MAX_STEPS, Cleaner, model_fields, too_large
-from relive.episodes.episode import FIELDS, Episode, Label, total_reward
-from relive.episodes.tokens import check_tokens
+from relive.episodes.encoding import codec, keys, step_index
+from relive.episodes.encoding.blobs import Blob, Blobs
+from relive.episodes.episode import FIELDS, Episode, Label, step_reward, total_reward
+from relive.episodes.values import (
+    MAX_BYTES,
+    MAX_STEPS,
+    Cleaner,
+    check_tokens,
+    model_fields,
+    too_large,
+)
 from relive.errors import FieldError
 
 MAX_ID_BYTES = 1024
@@ -31,7 +37,6 @@ class Header(msgspec.Struct, array_like=True):
     data: bytes
     size: int
     labels: list[tuple[bytes, bytes]]
-    lists: set[bytes]
     cohort: bytes
     grouped: bool
 
@@ -41,9 +46,9 @@ class Body(msgspec.Struct, array_like=True):
 
     data: bytes
     size: int
-    facts: list[bytes]
-    names: list[tuple[bytes, bool]]
-    lists: set[bytes]
+    length: int
+    step_keys: set[bytes]
+    blobs: list[Blob]
     summary: bytes | None
 
 
@@ -68,8 +73,8 @@ def record_of(episode: Any) -> Record:
             "Leave it out, or give a tag of your own another name."
         )
     header = header_of(fields["task"], fields.get("group"), fields["tags"])
-    body = _body_of(steps)
-    check_size(header.size + body.size, len(steps))
+    body = _body_of(steps, fields.get("blobs", []))
+    check_size(header.size + body.size + sum(size for _, size, _ in body.blobs), len(steps))
     reward, created = fields.get("reward"), fields.get("created")
     columns = {
         "reward": summed(steps) if reward is None else reward,
@@ -109,15 +114,19 @@ def as_mapping(episode: Any) -> Mapping[str, Any]:
 
 
 def check_fields(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given fields in their stored types, with every other keyword moved under `tags`."""
-    cleaner = Cleaner()
+    """The given fields in their stored types, with every other keyword moved under `tags`.
+
+    Beside `steps` come the `blobs` that they refer to.
+    """
     fields: dict[str, Any] = {}
     tags = {}
     for name, value in given.items():
         if name in _CHECKS:
             fields[name] = None if value is None else _CHECKS[name](_scalar(value), name)
         elif name == "steps":
-            fields[name] = _check_steps(value, cleaner)
+            blobs = Blobs()
+            fields[name] = _check_steps(value, Cleaner(blobs.set_aside))
+            fields["blobs"] = blobs.chunks()
         elif name != "tags":
             tags[name] = value
         elif isinstance(value, Mapping):
@@ -129,7 +138,7 @@ def check_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     for name in tags:
         if not isinstance(name, str) or name in FIELDS:
             raise FieldError(f"{name!r:.60} cannot name a tag. Use text that is no field's name.")
-    fields["tags"] = cleaner.clean(tags, "")
+    fields["tags"] = Cleaner().clean(tags, "")
     return fields
 
 
@@ -163,7 +172,7 @@ def _check_steps(steps: Any, cleaner: Cleaner) -> list[Step]:
             raise FieldError(
                 f"steps[{index}] must be a dict, a dataclass or a Pydantic model, not {step!r:.60}."
             )
-        reward = step.get("reward")
+        reward = step_reward(step)
         if reward is not None and not (type(reward) is float and math.isfinite(reward)):
             _real(_scalar(reward), f"steps[{index}].reward")
         if step.get("token_ids") is not None:
@@ -192,16 +201,14 @@ def header_of(task: Label, group: Label | None, tags: dict[str, Any]) -> Header:
     labels = [label for label in named if len(label[0]) <= keys.MAX_NAME_BYTES]
     shared = b"t" + found["task"] if group is None else b"g" + found["group"]
     cohort = xxhash.xxh3_128_digest(shared)
-    lists = set(map(keys.text, keys.lists_of_dicts(tags, "tags.")))
-    return Header(codec.compress(raw), len(raw), labels, lists, cohort, group is not None)
+    return Header(codec.compress(raw), len(raw), labels, cohort, group is not None)
 
 
-def _body_of(steps: list[Step]) -> Body:
+def _body_of(steps: list[Step], blobs: list[Blob]) -> Body:
     raw = codec.pack_steps(steps)
     check_size(len(raw), len(steps))
-    facts = Facts(steps)
-    seen = facts.rows, facts.names(), facts.lists, facts.summary()
-    return Body(codec.compress(raw), len(raw), *seen)
+    paths, summary = step_index.key_paths(steps), step_index.summary(steps)
+    return Body(codec.compress(raw), len(raw), len(steps), paths, blobs, summary)
 
 
 def id_key(value: Any) -> bytes:

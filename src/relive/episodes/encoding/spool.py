@@ -41,7 +41,7 @@ class Spool(ExitStack):
                 size = 0
             self._batch.append(record)
             self.ids.append(id_of(record))
-            size += record.header.size + record.body.size
+            size += record.header.size + record.body.size + sum(it[1] for it in record.body.blobs)
 
     def _spill(self) -> None:
         try:

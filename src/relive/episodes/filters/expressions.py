@@ -41,14 +41,17 @@ class Filter:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Filter):
-    """A test of one name. Of several `names`, the first that the store has seen is meant."""
+    """A test of one name. Of several `names`, those that the store has seen are meant."""
 
     names: tuple[str, ...]
     operator: str
     value: Any = None
+    ignore_case: bool = False
 
     def __repr__(self) -> str:
         field = repr(Name(self.names[0]))
+        if self.ignore_case:
+            return f"{field}.contains({self.value!r}, ignore_case=True)"
         if self.operator.isidentifier():
             return f"{field}.{self.operator}({'' if self.value is None else repr(self.value)})"
         return f"({field} {self.operator} {self.value!r})"
@@ -63,6 +66,17 @@ class Not(Filter):
         return f"~{self.inner!r}"
 
 
+class SomeStep(Filter):
+    """One and the same step passes `inner`."""
+
+    def __init__(self, inner: Filter) -> None:
+        self.inner = inner
+        self.tests, self.depth = inner.tests, inner.depth
+
+    def __repr__(self) -> str:
+        return f"F.steps.any({self.inner!r})"
+
+
 class Combination(Filter):
     def __init__(self, operator: str, parts: list[Filter]) -> None:
         self.operator, self.parts = operator, parts
@@ -75,6 +89,34 @@ class Combination(Filter):
 
     def __repr__(self) -> str:
         return f"({f' {self.operator} '.join(map(repr, self.parts))})"
+
+
+def _parts(where: Filter) -> list[Filter]:
+    """The filter and all that it is made of."""
+    if isinstance(where, Combination):
+        return [where, *(found for part in where.parts for found in _parts(part))]
+    return [where, *_parts(where.inner)] if isinstance(where, Not | SomeStep) else [where]
+
+
+def comparisons(where: Filter) -> list[Comparison]:
+    return [part for part in _parts(where) if isinstance(part, Comparison)]
+
+
+def some_step(inner: object) -> Filter:
+    if not isinstance(inner, Filter):
+        raise FilterError(
+            f"steps.any() takes a filter such as F.role == 'user', not {inner!r:.60}."
+        )
+    if any(isinstance(part, SomeStep) for part in _parts(inner)):
+        raise FilterError("steps.any() cannot hold another. Join the two with & or |.")
+    return SomeStep(inner)
+
+
+def contains(name: str, text: Any, ignore_case: object = False) -> Filter:
+    if not isinstance(ignore_case, bool):
+        raise FilterError(f"ignore_case must be True or False, not {ignore_case!r:.60}.")
+    test = compare((name,), "contains", text)
+    return Comparison((name,), "contains", _literal(text, name), True) if ignore_case else test
 
 
 def too_deep() -> FilterError:
@@ -124,8 +166,12 @@ def _literal(value: Any, name: str) -> Literal:
         value = value.timestamp()
     elif not isinstance(value, Name) and getattr(value, "ndim", None) == 0:
         value = value.item()
-    if isinstance(value, str | int | float) and value == value:
-        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float) and value == value:
+        return (
+            value if type(value) is bool else int(value) if isinstance(value, int) else float(value)
+        )
     raise FilterError(
         f"{name} can be compared with a number, text or a bool, not {value!r:.60}. "
         "Use .isin() for several values, and .is_null() for none."
@@ -152,8 +198,19 @@ class Name:
 
     def __getitem__(self, name: str) -> "Name":
         if not isinstance(name, str):
-            raise FilterError(f"A name must be text, not {name!r:.60}: filters do not enter lists.")
+            raise FilterError(
+                f"A name must be text, not {name!r:.60}. Leave the index out: a dot enters a list."
+            )
         return Name(f"{self._path}.{name}" if self._path else name)
+
+    def __call__(self, where: Filter) -> Filter:
+        """`F.steps.any(where)`: one step passes all of `where`, whose names are its keys."""
+        if self._path != "steps.any":
+            raise FilterError(
+                f"{self!r} cannot be called. A name has isin(), contains() and is_null(), and "
+                "F.steps has any()."
+            )
+        return some_step(where)
 
     def __eq__(self, value: object) -> Filter:  # type: ignore[override]
         return compare((self._path,), "==", value)
@@ -177,9 +234,13 @@ class Name:
         """The value equals one of `values`."""
         return compare((self._path,), "isin", values)
 
-    def contains(self, text: str) -> Filter:
-        """The value is text with `text` in it, in the same case."""
-        return compare((self._path,), "contains", text)
+    def contains(self, text: str, *, ignore_case: bool = False) -> Filter:
+        """The value is text with `text` in it, or a dict with such text at any depth.
+
+        In a list, text must equal `text`, as for Python's `in`, and other elements are searched.
+        Keys are never searched. `F.steps.contains(text)` searches all of every step.
+        """
+        return contains(self._path, text, ignore_case)
 
     def is_null(self) -> Filter:
         """The value is absent or None."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from relive.episodes.database.sql import (
     Expression,
     Query,
-    among,
+    Statement,
     constant,
     limited,
     param,
@@ -17,10 +17,12 @@ from relive.episodes.database.sql import (
     statement,
 )
 from relive.episodes.database.tables import INDEXED, Bytes, episodes, labels
+from relive.episodes.database.tables import step_keys as step_key_table
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
+from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters.conditions import Test, value_test
-from relive.episodes.filters.names import VERSION, Source
+from relive.episodes.filters.fields import VERSION, Field
 
 
 class Run(NamedTuple):
@@ -40,7 +42,7 @@ def _entries(column: str, name: Expression) -> tuple[Expression, Expression, lis
     return table.c.key, table.c.episode, [table.c.name == name]
 
 
-def scan(test: Test) -> Query:
+def entries(test: Test) -> Query:
     """The episodes that the index lists for `test`; for one value, those from `first` to `last`."""
     value, seq, where = _entries(test.column, test.param("name"))
     where.append(value.is_(None) if test.operator == "null" else value_test(test, value))
@@ -49,21 +51,14 @@ def scan(test: Test) -> Query:
     return sa.select(seq.label("seq")).where(*where).correlate(None)
 
 
-def sift(test: Test) -> Query:
-    """The `tickets` that the index lists for `test`."""
-    value, seq, where = _entries(test.column, test.param("name"))
-    query = sa.select(seq).where(*where, value_test(test, value), among(seq, param("tickets")))
-    return query.correlate(None)
-
-
 @statement
 def _count(test: Test) -> Query:
-    return sa.select(sa.func.count()).select_from(limited(scan(test)).subquery())
+    return sa.select(sa.func.count()).select_from(limited(entries(test)).subquery())
 
 
 @statement
 def _joined(test: Test) -> Query:
-    return sa.select(spaced(scan(test).subquery().c.seq))
+    return sa.select(spaced(entries(test).subquery().c.seq))
 
 
 def count(tx: Transaction, test: Test, values: dict[str, Any], limit: int) -> int:
@@ -71,8 +66,12 @@ def count(tx: Transaction, test: Test, values: dict[str, Any], limit: int) -> in
 
 
 def listed(tx: Transaction, test: Test, values: dict[str, Any]) -> NDArray[np.int64]:
+    return numbers(tx.value(_joined(test), **values))
+
+
+def numbers(joined: str | None) -> NDArray[np.int64]:
     # One string comes out of the driver several times faster than as many rows.
-    return np.fromstring(tx.value(_joined(test), **values) or "", dtype=np.int64, sep=" ")
+    return np.fromstring(joined or "", dtype=np.int64, sep=" ")
 
 
 @statement
@@ -105,10 +104,10 @@ def _first(query: Query, column: Any) -> Expression:
     return query.limit(constant(1)).correlate_except(column.table).scalar_subquery()
 
 
-def runs(tx: Transaction, source: Source, low: Any, high: Any, limit: int) -> list[Run]:
+def runs(tx: Transaction, field: Field, low: Any, high: Any, limit: int) -> list[Run]:
     """Up to `limit` distinct values in [low, high), from the highest down, by three seeks each."""
-    name = keys.text(source.name)
-    rows = tx.rows(_walk(source.column), name=name, low=low, high=high, limit=limit)
+    name = keys.text(field.name)
+    rows = tx.rows(_walk(field.column), name=name, low=low, high=high, limit=limit)
     return [Run(*row) for row in rows]
 
 
@@ -134,13 +133,72 @@ def _extremes(column: str) -> Query:
     return sa.select(*(_first(query.order_by(order), seq) for order in (value, value.desc())))
 
 
-def extremes(tx: Transaction, source: Source) -> tuple[Any, Any]:
+def extremes(tx: Transaction, field: Field) -> tuple[Any, Any]:
     """The least and the greatest number under a name in the whole store, or two Nones."""
-    ((least, greatest),) = tx.rows(_extremes(source.column), name=keys.text(source.name))
-    if source.column or least is None:
+    ((least, greatest),) = tx.rows(_extremes(field.column), name=keys.text(field.name))
+    if field.column or least is None:
         return least, greatest
     return keys.decode(least), keys.decode(greatest)
 
 
 def newest_version(tx: Transaction) -> int:
     return extremes(tx, VERSION)[1] or 0
+
+
+def _label_names() -> Query:
+    def after(name: Expression) -> Expression:
+        label = labels.alias()
+        query = sa.select(label.c.name).where(label.c.name > name).order_by(label.c.name)
+        return _first(query, label.c.name)
+
+    least = _first(sa.select(labels.c.name).order_by(labels.c.name), labels.c.name)
+    walk = sa.select(least.label("name")).cte("walk", recursive=True)
+    walk = walk.union_all(sa.select(after(walk.c.name)).where(walk.c.name.is_not(None)))
+    return limited(sa.select(walk.c.name).where(walk.c.name.is_not(None)))
+
+
+_LABEL_NAMES = Statement(_label_names())
+_HOLDERS = Statement(
+    limited(
+        sa.select(labels.c.episode)
+        .where(labels.c.name == param("name", Bytes))
+        .where(labels.c.key.between(param("low", Bytes), param("high", Bytes)))
+        .order_by(labels.c.key.desc(), labels.c.episode.desc())
+    )
+)
+_STEP_KEYS = Statement(sa.select(step_key_table.c.name).order_by(step_key_table.c.name))
+_STEP_KEY = Statement(
+    sa.select(step_key_table).where(step_key_table.c.name == param("name", Bytes))
+)
+
+
+def label_names(tx: Transaction, limit: int = MAX_INTEGER) -> list[str]:
+    """The names of the labels that some episode has now, in order, by one seek each."""
+    return [keys.decode(name) for name in tx.column(_LABEL_NAMES, limit=limit)]
+
+
+def step_keys(tx: Transaction) -> list[str]:
+    return [keys.decode(name) for name in tx.column(_STEP_KEYS)]
+
+
+def has_name(tx: Transaction, field: Field) -> bool:
+    if field.kind == "step":
+        return bool(tx.rows(_STEP_KEY, name=keys.text(field.name)))
+    return bool(_holders(tx, field.name, b"", keys.ABSENT, 1))
+
+
+def list_holders(tx: Transaction, tag: str, limit: int) -> list[int]:
+    """The newest episodes that have a list under `tag`."""
+    return _holders(tx, tag, keys.LIST, keys.LIST, limit)
+
+
+def lists_among(tx: Transaction, tags: list[str]) -> list[str]:
+    return [tag for tag in tags if list_holders(tx, tag, 1)]
+
+
+def holds_containers(tx: Transaction, tag: str) -> bool:
+    return bool(_holders(tx, tag, keys.COMPOUND, keys.LIST, 1))
+
+
+def _holders(tx: Transaction, tag: str, low: bytes, high: bytes, limit: int) -> list[int]:
+    return tx.column(_HOLDERS, name=keys.text(tag), low=low, high=high, limit=limit)

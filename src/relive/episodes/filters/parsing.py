@@ -11,6 +11,8 @@ from relive.episodes.filters.expressions import (
     Filter,
     combine,
     compare,
+    contains,
+    some_step,
     too_deep,
 )
 from relive.errors import FilterError
@@ -21,7 +23,7 @@ Where = Filter | str | Mapping[str, Any] | None
 
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_METHODS = {"isin": 1, "contains": 1, "is_null": 0}
+_METHODS = {"isin": 1, "is_null": 0}
 
 _OPERATORS = {"eq": "==", "ne": "!=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _OPERATORS |= {"in": "isin", "like": "contains", "is_null": "is_null"}
@@ -34,7 +36,8 @@ _AWORLD_NAMES = {
     "exp_meta.execute_time": ("steps.time",),
     "exp_data.state": ("steps.observation",),
     "exp_data.actions": ("steps.action",),
-    "exp_data.reward_t": ("steps.reward",),
+    "exp_data.reward_t": ("steps.reward.score", "steps.reward"),
+    "exp_data.messages": ("steps.state.messages",),
     "exp_data.adv_t": ("steps.advantage",),
     "exp_data.v_t": ("steps.value",),
 }
@@ -87,6 +90,11 @@ def _condition(node: ast.expr, depth: int) -> Filter:
             return ~_condition(operand, depth + 1)
         case ast.Compare(left, ops, rights):
             return combine("&", map(_comparison, [left, *rights], ops, rights))
+        case ast.Call(ast.Attribute(owner, "any"), [inner], []) if _name(owner) == "steps":
+            return some_step(_condition(inner, depth + 1))
+        case ast.Call(ast.Attribute(owner, "contains"), [text], [] | [ast.keyword("ignore_case")]):
+            options = (_value(keyword.value) for keyword in node.keywords)
+            return contains("" if _name_is_root(owner) else _name(owner), _value(text), *options)
         case ast.Call(ast.Attribute(owner, method), args, []) if _METHODS.get(method) == len(args):
             return compare((_name(owner),), method, *map(_value, args))
         case ast.Name() | ast.Attribute() | ast.Subscript():
@@ -172,8 +180,13 @@ def _meanings(field: str) -> tuple[str, ...]:
     if field == "id":
         return ("steps.id", "id")
     section, _, key = field.partition(".")
+    if section in ("state", "action", "reward") and key:
+        return (field, f"steps.{field}")
+    if section == "meta" and key:
+        return (field, *_meanings(f"exp_{field}"))
     if section not in ("exp_meta", "exp_data"):
         return (field,)
     outer, dot, inner = key.partition(".")
     renamed = (name + dot + inner for name in _AWORLD_NAMES.get(f"{section}.{outer}", ()))
-    return (f"steps.{field}", f"steps.{key}", *renamed)
+    newer = [f"steps.meta.{key}"] if section == "exp_meta" else []
+    return (f"steps.{field}", *newer, f"steps.{key}", *renamed)

@@ -1,6 +1,7 @@
 """Counts, means, pass rates and health, computed in the database."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,8 +11,8 @@ from relive.episodes.database.sql import Expression, Query, Statement, constant,
 from relive.episodes.database.tables import Bytes, Real, episodes, labels
 from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
-from relive.episodes.filters.conditions import FLAGS, value_of
-from relive.episodes.filters.names import Source
+from relive.episodes.filters.conditions import ALWAYS, value_of
+from relive.episodes.filters.fields import FLAGS, Field
 from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError, NotEnoughData
 
@@ -30,15 +31,18 @@ def _sums(row: Any) -> list[Expression]:
 
 
 @statement
-def _totals(plan: Plan, by: str | None) -> Query:
-    value = sa.null() if by is None else value_of(by, "field")
-    if by not in (None, "", "id") and plan.shape.parts:
-        value = value + constant(0)  # sorting the matches beats a walk through the column's index
-    rows = sa.select(value.label("value"), column.success, column.reward, column.length)
+def _totals(plan: Plan, by: tuple[str, ...]) -> Query:
+    values = []
+    for place, name in enumerate(by):
+        value = value_of(name, f"field{place}")
+        if name not in ("", "id") and plan != Plan(ALWAYS, "all"):
+            value = value + constant(0)  # sorting the matches beats a walk through the index
+        values.append(value.label(f"value{place}"))
+    rows = sa.select(*values, column.success, column.reward, column.length)
     row = rows.where(*plan.where()).subquery().c
-    if by is None:
-        return sa.select(sa.null(), *_sums(row))
-    return sa.select(row.value, *_sums(row)).group_by(row.value).order_by(row.value.nulls_last())
+    shared = list(row)[: len(by)]
+    query = sa.select(*shared, *_sums(row)).group_by(*shared)
+    return query.order_by(*(value.nulls_last() for value in shared))
 
 
 @statement
@@ -51,15 +55,21 @@ def _totals_of_holders() -> Query:
     return sa.select(value, *list(totals.c)[1:]).order_by(value)
 
 
-def _totals_by(selection: Selection, source: Source | None) -> list[Row]:
-    if source and not source.column and not selection.shape.parts:
-        rows = selection.tx.rows(_totals_of_holders(), field=keys.text(source.name))
+def _totals_by(selection: Selection, *fields: Field) -> list[Row]:
+    """For each combination of stored values under `fields`: those, then the `_sums`."""
+    if (
+        len(fields) == 1
+        and not fields[0].column
+        and selection.is_exact
+        and selection.shape == ALWAYS
+    ):
+        rows = selection.tx.rows(_totals_of_holders(), field=keys.text(fields[0].name))
         if sum(row[1] for row in rows) < selection.tx.state.episodes:
-            rows += _totals_by(selection.having(source, "null"), None)
+            rows.append((None, *_totals_by(selection.having(fields[0], None))[0]))
         return rows
-    query = _totals(selection.for_listing().plan, source and source.column)
-    field = keys.text(source.name) if source else b""
-    return selection.tx.rows(query, **selection.values, field=field)
+    plan, values = selection.in_sql()
+    names = {f"field{place}": keys.text(field.name) for place, field in enumerate(fields)}
+    return selection.tx.rows(_totals(plan, tuple(it.column for it in fields)), **values, **names)
 
 
 def _summary(totals: list[Any]) -> dict[str, Any]:
@@ -72,33 +82,35 @@ def _summary(totals: list[Any]) -> dict[str, Any]:
     }
 
 
-def stats(selection: Selection, by: str | None) -> dict[Any, Any]:
+def stats(selection: Selection, by: str | Sequence[str] | None) -> dict[Any, Any]:
     if by is None:
-        return _summary(list(_totals_by(selection, None)[0][1:]))
-    source = selection.names.of_episodes(selection.tx, by, "by")
+        return _summary(list(_totals_by(selection)[0]))
+    names = by if isinstance(by, list | tuple) and by else [by]
+    fields = [selection.names.of_episodes(selection.tx, name, "by") for name in names]
     merged: dict[Any, list[Any]] = {}
-    for stored, *totals in _totals_by(selection, source):
+    for row in _totals_by(selection, *fields):
+        values, totals = tuple(map(_shown, fields, row)), row[len(fields) :]
         # True and 1 are apart in the store, but one key in a dict.
-        sums = merged.setdefault(_shown(source, stored), [0] * len(totals))
+        sums = merged.setdefault(values if names is by else values[0], [0] * len(totals))
         sums[:] = [old + (new or 0) for old, new in zip(sums, totals, strict=True)]
     return {value: _summary(totals) for value, totals in merged.items()}
 
 
-def _shown(source: Source, stored: Any) -> Any:
-    if stored == keys.COMPOUND:
+def _shown(field: Field, stored: Any) -> Any:
+    if stored in (keys.COMPOUND, keys.LIST):
         raise ArgumentError(
-            f"by={source.name!r} holds lists or dicts. Name a tag that holds text, numbers or "
-            f"bools or, if it is a dict, a key inside it: '{source.name}.key'."
+            f"by={field.name!r} holds lists or dicts. Name a tag that holds text, numbers or "
+            f"bools or, if it is a dict, a key inside it: '{field.name}.key'."
         )
     if isinstance(stored, bytes):
         return keys.decode(stored)
-    return bool(stored) if stored is not None and source.column in FLAGS else stored
+    return bool(stored) if stored is not None and field.column in FLAGS else stored
 
 
 def pass_rate(selection: Selection, k: int, every: bool) -> float:
     """The mean over tasks of the chance that all of k attempts succeed, or that any does."""
     rates = []
-    for _, _, attempts, successes, *_ in _totals_by(selection, Source("label", "task")):
+    for _, _, attempts, successes, *_ in _totals_by(selection, Field("label", "task")):
         if attempts >= k:
             alike = successes if every else attempts - successes
             chance = math.comb(alike, k) / math.comb(attempts, k)
@@ -133,11 +145,11 @@ _HOLDERS = Statement(
 )
 
 
-def _strata(everything: Selection, source: Source) -> list[int]:
+def _strata(everything: Selection, field: Field) -> list[int]:
     """How many episodes have each value, or none. A label's index alone tells."""
-    if source.column:
-        return [row[1] for row in _totals_by(everything, source)]
-    counts = [count for (count,) in everything.tx.rows(_HOLDERS, name=keys.text(source.name))]
+    if field.column:
+        return [row[1] for row in _totals_by(everything, field)]
+    counts = [count for (count,) in everything.tx.rows(_HOLDERS, name=keys.text(field.name))]
     without = everything.tx.state.episodes - sum(counts)
     return [*counts, without] if without else counts
 
@@ -145,8 +157,8 @@ def _strata(everything: Selection, source: Source) -> list[int]:
 def health(everything: Selection, by: str, version: int | None) -> dict[str, float]:
     tx = everything.tx
     size = tx.state.episodes
-    source = everything.names.of_episodes(tx, by, "by")
-    shares = [count / size for count in _strata(everything, source)]
+    field = everything.names.of_episodes(tx, by, "by")
+    shares = [count / size for count in _strata(everything, field)]
     newest = indexes.newest_version(tx) if version is None else version
     ((quality, staleness, replayed),) = tx.rows(_MEANS, version=newest)
     quality, staleness = quality or 0.0, float(staleness or 0.0)

@@ -6,13 +6,14 @@ import sqlalchemy as sa
 
 from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Statement, among, param
-from relive.episodes.database.tables import STEP, Bytes, chunks, steps
+from relive.episodes.database.tables import Bytes, chunks, steps
 from relive.episodes.database.transactions import Transaction
-from relive.episodes.encoding import codec, keys
-from relive.episodes.encoding.facts import Facts
+from relive.episodes.encoding import codec, keys, step_index
 from relive.episodes.encoding.records import Step, check_size, step_id_key, summed
+from relive.episodes.episode import step_reward
 from relive.episodes.filters.names import Names
-from relive.episodes.tokens import check_tokens
+from relive.episodes.values import check_tokens
+from relive.episodes.writes.rows import register_step_keys
 
 # A chunk is joined to the one before it until that is this many times its size. Steps that repeat
 # the conversation compress only within a chunk, so there must be few: about log16(steps).
@@ -58,7 +59,7 @@ class StepLog:
         self._tx.run(_DROP_ALL_STEPS, seq=self._seq)
         taken = self._take_chunks(0, self.length)
         self._tx.state.steps -= self.length
-        self.length, self._summary = 0, Facts([]).summary()
+        self.length, self._summary = 0, step_index.summary([])
         return [step for _, count, data in taken for step in codec.unpack(data, count)]
 
     def extend(self, new: list[Step], ordered: bool = True) -> None:
@@ -116,7 +117,7 @@ class StepLog:
                 held = codec.unpack(self._take_chunks(start, start + 1)[0][2], count)
                 for position in inside:
                     step = _merged(held[position - start], updates[position])
-                    if not Facts([held[position - start]]).words <= Facts([step]).words:
+                    if not step_index.words([held[position - start]]) <= step_index.words([step]):
                         self._summary = None  # only the other steps could tell if a word is gone
                     changed[position] = held[position - start] = step
                 raw = codec.pack_steps(held)
@@ -127,17 +128,16 @@ class StepLog:
         self._index(changed, ordered=True)
 
     def _index(self, by_position: dict[int, Step], ordered: bool) -> None:
-        facts, rows = Facts(list(by_position.values())), []
-        for (position, step), seen in zip(by_position.items(), facts.rows, strict=True):
-            reward = None if step.get("reward") is None else float(step["reward"])
+        rows = []
+        for position, step in by_position.items():
+            reward = None if step_reward(step) is None else float(step_reward(step))
             has_id = type(step.get("id")) in (str, int)
             step_id = step_id_key(step, position) if has_id else None
             sort_key = keys.step_order(step) if ordered else None
-            rows.append((self._seq, position, seen, step_id, sort_key, reward))
+            rows.append((self._seq, position, b"", step_id, sort_key, reward))
         self._tx.insert(steps, rows)
-        self._names.register(self._tx, STEP, facts.names())
-        self._names.register_lists(self._tx, [facts.lists])
-        self._summary = facts.summary(self._summary)
+        register_step_keys(self._tx, step_index.key_paths(list(by_position.values())))
+        self._summary = step_index.summary(by_position.values(), self._summary)
 
     def _join(self, start: int, tail: bytes) -> None:
         """Make one chunk of those from `start` on and the packed steps in `tail`."""

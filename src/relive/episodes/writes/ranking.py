@@ -14,7 +14,7 @@ from relive.episodes.database.tables import Bytes, episodes, ranks, strata
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.filters.conditions import value_of
-from relive.episodes.filters.names import source_of
+from relive.episodes.filters.fields import field_of
 from relive.episodes.rules import Best
 
 _this = strata.c.stratum == param("which", Bytes)
@@ -57,7 +57,7 @@ def _standing(by: str, per: str | None) -> Query:
 
 def standings(tx: Transaction, rule: Best, seqs: Sequence[int]) -> list[Row]:
     """The rows of `ranks` that the finished ones among `seqs` should have."""
-    by, per = source_of(rule.by), None if rule.per is None else source_of(rule.per)
+    by, per = field_of(rule.by), None if rule.per is None else field_of(rule.per)
     rows = tx.rows(
         _standing(by.column, per and per.column),
         seqs=list(seqs),

@@ -45,7 +45,7 @@ def configure(
     if new != old:
         if isinstance(new.keep, Best):
             for name in filter(None, (new.keep.by, new.keep.per)):
-                names.resolve(tx, name)
+                names.of_episodes(tx, name, "Best")
         tx.state.retention = new.to_json()
         if new.keep != old.keep:
             ranking.rebuild(tx, new.keep)

@@ -1,7 +1,6 @@
 """Inserts and deletes rows, and keeps every counter in step with them."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import itemgetter
 
@@ -11,8 +10,6 @@ from relive.episodes.database import tables
 from relive.episodes.database.sql import Statement, among, constant, param
 from relive.episodes.database.tables import (
     HEADER,
-    STEP,
-    TAG,
     chunks,
     cohorts,
     episodes,
@@ -20,21 +17,20 @@ from relive.episodes.database.tables import (
 )
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
+from relive.episodes.encoding.blobs import Blob
 from relive.episodes.encoding.records import Header, Record
 from relive.episodes.encoding.tallies import Outcome
-from relive.episodes.filters.names import Names, count_holders
+from relive.episodes.filters.names import MAX_NAMES, Names
 from relive.episodes.rules import Best, settings_from
 from relive.episodes.writes import membership, ranking
 
-_own_columns = itemgetter(*episodes.c.keys()[7:])
+_own_columns = itemgetter(*episodes.c.keys()[7:-1])
 _DELETE_EPISODES = Statement(
     episodes.delete()
     .where(among(episodes.c.seq, param("seqs")))
     .returning(*episodes.c["cohort", "length", *Outcome._fields])
 )
-_DELETE_LABELS = Statement(
-    labels.delete().where(among(labels.c.episode, param("seqs"))).returning(labels.c.name)
-)
+_DELETE_LABELS = Statement(labels.delete().where(among(labels.c.episode, param("seqs"))))
 _DELETE_PARTS = [
     Statement(table.delete().where(among(table.c.episode, param("seqs"))))
     for table in (chunks, tables.steps)
@@ -44,7 +40,6 @@ _DELETE_HEADER = Statement(
 )
 _CLEAR = [
     *(Statement(table.delete()) for table in (episodes, cohorts, labels, chunks, tables.steps)),
-    Statement(tables.names.update().values(holders=sa.literal_column("0"))),
 ]
 _DELETE_BATCH = 4096
 
@@ -57,14 +52,15 @@ def insert(tx: Transaction, names: Names, records: Sequence[Record]) -> range:
     episode_rows, chunk_rows, step_rows = [], [], []
     for seq, cohort, record in zip(seqs, cohort_ids, records, strict=True):
         header, body, columns = record.header, record.body, record.columns
-        length = len(body.facts)
+        length = body.length
         state.clock += 1
         fixed = (seq, record.id, cohort, state.clock, length, 0, body.summary)
         episode_rows.append(fixed + _own_columns(columns))
         chunk_rows.append((seq, HEADER, 1, header.size, header.data))
         if length:
             chunk_rows.append((seq, 0, length, body.size, body.data))
-        step_rows += [(seq, place, row) for place, row in enumerate(body.facts)]
+        step_rows += [(seq, place, b"") for place in range(length)]
+        chunk_rows += [(seq, start, 1, size, data) for start, size, data in body.blobs]
         state.finished += columns["finished"]
         state.completed += columns["finished"]
     state.last_seq += len(records)
@@ -74,8 +70,7 @@ def insert(tx: Transaction, names: Names, records: Sequence[Record]) -> range:
     tx.insert(episodes, episode_rows)
     tx.insert(chunks, chunk_rows)
     tx.insert(tables.steps, step_rows)
-    names.register(tx, STEP, chain.from_iterable(record.body.names for record in records))
-    names.register_lists(tx, (record.body.lists for record in records))
+    register_step_keys(tx, chain.from_iterable(record.body.step_keys for record in records))
     _insert_labels(tx, names, seqs, [record.header for record in records])
     rule = settings_from(state.retention).keep
     if isinstance(rule, Best):
@@ -87,7 +82,7 @@ def replace_header(tx: Transaction, names: Names, seq: int, header: Header) -> N
     """Give an episode another task, group or tags."""
     tx.run(_DELETE_HEADER, seq=seq)
     tx.insert(chunks, [(seq, HEADER, 1, header.size, header.data)])
-    count_holders(tx, Counter(tx.column(_DELETE_LABELS, seqs=[seq])), -1)
+    tx.run(_DELETE_LABELS, seqs=[seq])
     _insert_labels(tx, names, [seq], [header])
 
 
@@ -98,7 +93,7 @@ def delete(tx: Transaction, seqs: Sequence[int]) -> None:
         gone = tx.rows(_DELETE_EPISODES, seqs=batch)
         for part in _DELETE_PARTS:
             tx.run(part, seqs=batch)
-        count_holders(tx, Counter(tx.column(_DELETE_LABELS, seqs=batch)), -1)
+        tx.run(_DELETE_LABELS, seqs=batch)
         membership.leave(tx, [(row[0], Outcome(*row[2:])) for row in gone])
         if isinstance(settings_from(state.retention).keep, Best):
             ranking.unrank(tx, batch)
@@ -125,7 +120,24 @@ def _insert_labels(
             short = keys.shortened(key)
             rows.append((seq, name, short, None if short is key else key))
     tx.insert(labels, rows)
-    held = Counter(row[1] for row in rows)
-    names.register(tx, TAG, ((name, False) for name in held))
-    names.register_lists(tx, (header.lists for header in headers))
-    count_holders(tx, held, 1)
+
+
+_STEP_KEYS = Statement(
+    sa.select(tables.step_keys).where(among(tables.step_keys.c.name, param("names", tables.Bytes)))
+)
+_KEY_COUNT = Statement(sa.select(sa.func.count()).select_from(tables.step_keys))
+_my_blobs = chunks.c.episode == param("seq"), chunks.c.start < constant(HEADER)
+_BLOBS = Statement(sa.select(chunks.c.start).where(*_my_blobs))
+DROP_BLOBS = Statement(chunks.delete().where(*_my_blobs))
+
+
+def register_step_keys(tx: Transaction, paths: Iterable[bytes]) -> None:
+    fresh = set(paths)
+    if fresh := fresh and fresh.difference(tx.column(_STEP_KEYS, names=list(fresh))):
+        room = MAX_NAMES - tx.value(_KEY_COUNT)
+        tx.insert(tables.step_keys, [(path,) for path in sorted(fresh)[:room]])
+
+
+def add_blobs(tx: Transaction, seq: int, blobs: Sequence[Blob]) -> None:
+    held = set(tx.column(_BLOBS, seq=seq)) if blobs else set()
+    tx.insert(chunks, [(seq, at, 1, size, data) for at, size, data in blobs if at not in held])

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from relive.episodes.database import fetching
 from relive.episodes.database.sql import Statement, among, constant, param, statement
 from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
 from relive.episodes.encoding.records import Header, Record, Step, header_of, record_of, summed
 from relive.episodes.encoding.tallies import Outcome
-from relive.episodes.encoding.values import same
 from relive.episodes.filters.names import Names
-from relive.episodes.filters.ordering import in_order, parse_order
 from relive.episodes.filters.selection import Selection
-from relive.episodes.reads import fetching
 from relive.episodes.rules import Best, Newest, settings_from
+from relive.episodes.values import same
 from relive.episodes.writes import membership, ranking, rows
 from relive.episodes.writes.appending import StepLog
 from relive.episodes.writes.retention import Eviction, has_room
@@ -45,8 +44,8 @@ def _set(columns: tuple[str, ...]) -> sa.Update:
 
 
 def remove(selection: Selection) -> int:
-    found = in_order(selection.for_listing(), parse_order(selection, None), ("seq",))
-    rows.delete(selection.tx, [seq for (seq,) in found])
+    found = selection.for_listing().seqs().tolist()
+    rows.delete(selection.tx, found)
     return len(found)
 
 
@@ -58,7 +57,7 @@ class Writer:
     def add(self, batches: Iterable[Sequence[Record]]) -> None:
         for batch in batches:
             records = self._unseen(batch)
-            lengths = [len(record.body.facts) for record in records]
+            lengths = [record.body.length for record in records]
             self._check_fit(max(lengths, default=0))
             # Best and Reservoir judge each newcomer against the store as it then stands.
             together = isinstance(self._settings.keep, Newest) or has_room(
@@ -111,6 +110,7 @@ class Writer:
         if not row["appended"] and log.length:
             log.extend(log.take_all())
         log.merge(steps)
+        rows.add_blobs(self._tx, row["seq"], fields.get("blobs", []))
         self._check_fit(log.length)
         changes = {"appended": 1, **log.columns}
         if not row["finished"]:
@@ -122,7 +122,7 @@ class Writer:
     def finish(self, id_key: bytes, steps: list[Step], fields: dict[str, Any]) -> None:
         if steps:
             self._required_row(id_key)
-            self.append(id_key, steps, {"tags": {}})
+            self.append(id_key, steps, {"tags": {}, "blobs": fields["blobs"]})
         self.update(id_key, fields)
 
     def update(self, id_key: bytes, fields: dict[str, Any]) -> None:
@@ -132,6 +132,8 @@ class Writer:
             self._check_fit(len(fields["steps"]))
             log = StepLog(self._tx, self._names, row)
             log.take_all()
+            self._tx.run(rows.DROP_BLOBS, seq=row["seq"])
+            rows.add_blobs(self._tx, row["seq"], fields["blobs"])
             log.extend(fields["steps"], ordered=False)
             changes = {"appended": 0, **log.columns}
             if not row["reward_given"]:
@@ -159,8 +161,8 @@ class Writer:
             changes["written"] = self._tick()
             StepLog(tx, self._names, row | changes).compact()
         changes = {name: value for name, value in changes.items() if value != row[name]}
-        if changes:
-            tx.run(_set(tuple(sorted(changes))), **changes, which=seq)
+        changes.setdefault("length", row["length"])  # Steps or tags alone make a revision too.
+        tx.run(_set(tuple(sorted(changes))), **changes, which=seq)
         if isinstance(self._settings.keep, Best) and (row["finished"] or finishing):
             ranking.unrank(tx, [seq])
             ranking.rank(tx, self._settings.keep, [seq])
@@ -206,5 +208,5 @@ def _content(record: Record) -> list[Any]:
     return [
         [record.columns[name] for name in _CONTENT],
         codec.unpack(record.header.data, 1),
-        codec.unpack(record.body.data, len(record.body.facts)),
+        codec.unpack(record.body.data, record.body.length),
     ]

@@ -5,8 +5,9 @@ import datetime
 import decimal
 import enum
 import pathlib
+import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ MAX_STEPS = 1_000_000
 
 _SMALL = frozenset({int, float, bool, type(None)})
 _ARRAY_KINDS = "biufcSU"
+_SET_ASIDE_FROM = 1024
 
 
 class _Refusal(Exception):
@@ -30,16 +32,20 @@ class _Refusal(Exception):
 
 
 class Cleaner:
-    """Copies the values of one episode as plain data, counting them against the limits."""
+    """Copies the values of one episode as plain data, counting them against the limits.
 
-    def __init__(self) -> None:
+    `set_aside` takes each image, and each long data URL or `bytes`, and gives what stands for it.
+    """
+
+    def __init__(self, set_aside: Callable[[Any], Any] | None = None) -> None:
+        self._set_aside = set_aside
         self._size = 0
         self._in_model = False
         # Conversations repeat their messages turn after turn: each is cleaned once.
         self._seen: dict[int, tuple[Any, Any, int, int]] = {}
 
     def clean(self, value: Any, path: str) -> Any:
-        """`value` as dicts, lists, text, numbers, bools, None and arrays, or a `FieldError`."""
+        """`value` as JSON values, arrays, bytes and images, or a `FieldError`."""
         try:
             return self._container(value, 0)
         except _Refusal as refusal:
@@ -75,7 +81,7 @@ class Cleaner:
                 self._size = before
                 return self._dict({_dict_key(key): item for key, item in value.items()}, depth)
             kind = type(item)
-            if kind is str:
+            if kind is str and (len(item) < _SET_ASIDE_FROM or not item.startswith("data:")):
                 size += len(item)
             elif kind not in _SMALL:
                 try:
@@ -92,7 +98,7 @@ class Cleaner:
             return value
         result = []
         for index, item in enumerate(value):
-            if type(item) is str:
+            if type(item) is str and len(item) < _SET_ASIDE_FROM:
                 self._size += len(item)
             elif type(item) not in _SMALL:
                 try:
@@ -114,8 +120,13 @@ class Cleaner:
             self._size += value.nbytes
             return np.asarray(value)
         if isinstance(value, str):
-            self._size += len(value)
-            return str.__str__(value)
+            text = str.__str__(value)
+            return self._bulk(text, len(text), text.startswith("data:"))
+        if isinstance(value, bytes | bytearray | memoryview):
+            data = bytes(value)
+            return self._bulk(data, len(data), True)
+        if is_image(value):
+            return self._image(value)
         if isinstance(value, np.bool_):
             return bool(value)
         if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
@@ -139,8 +150,25 @@ class Cleaner:
             return str(value)
         raise _Refusal(
             f"is of type {type(value).__name__}, which cannot be stored. Convert it to text, "
-            "a number, a list, a dict or an array, or leave it out."
+            "bytes, a number, a list, a dict or an array, or leave it out."
         )
+
+    def _bulk(self, value: Any, size: int, is_media: bool) -> Any:
+        if self._set_aside and is_media and _SET_ASIDE_FROM <= size <= MAX_BYTES:
+            return self._set_aside(value)
+        self._size += size
+        return value
+
+    def _image(self, image: Any) -> Any:
+        size = image.width * image.height * len(image.getbands())
+        try:
+            if size <= MAX_BYTES:
+                image.load()
+        except (OSError, ValueError, AssertionError, AttributeError) as error:
+            raise _Refusal(
+                f"is an image that cannot be read ({error}). Call .load() before its file closes."
+            ) from None
+        return self._bulk(image, size, True)
 
 
 def too_large(subject: str) -> str:
@@ -160,6 +188,43 @@ def model_fields(value: Any) -> dict[str, Any] | None:
         dumped = value.model_dump()
         return dumped if isinstance(dumped, dict) else None
     return None
+
+
+def check_tokens(step: dict[str, Any], path: str) -> None:
+    """Refuse a turn whose `token_ids`, `logprobs` and `loss_mask` do not line up."""
+    token_ids = step["token_ids"]
+    if not _is_vector(token_ids, {int}, "iu"):
+        raise FieldError(f"{path}.token_ids must be a flat list or array of whole numbers.")
+    for name, kinds in (("logprobs", {float, int, type(None)}), ("loss_mask", {int, bool, float})):
+        values = step.get(name)
+        if values is None:
+            continue
+        if not _is_vector(values, kinds, "biuf"):
+            raise FieldError(f"{path}.{name} must be a flat list or array of numbers.")
+        if len(values) != len(token_ids):
+            raise FieldError(
+                f"{path}.{name} has {len(values)} values, but token_ids has {len(token_ids)}. "
+                "Give one for every token of the prompt and the reply, with 0 for the prompt's."
+            )
+
+
+def _is_vector(values: Any, item_types: set[Any], dtype_kinds: str) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.ndim == 1 and (values.dtype.kind in dtype_kinds or not len(values))
+    return isinstance(values, list) and item_types.issuperset(map(type, values))
+
+
+def is_image(value: Any) -> bool:
+    """Whether it is a PIL image, without importing Pillow."""
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(value, module.Image)
+
+
+def image_content(image: Any) -> list[Any]:
+    """A PIL image's mode, size and pixels, and any palette's mode and colours."""
+    pixels = image.tobytes()  # which loads a file's image, and with it the palette
+    palette = image.palette and [image.palette.mode, bytes(image.getpalette(image.palette.mode))]
+    return [image.mode, image.size, pixels, palette]
 
 
 def _dict_key(key: Any) -> str | int:
@@ -187,6 +252,8 @@ def same(left: Any, right: Any) -> bool:
             and left.dtype == right.dtype
             and np.array_equal(left, right, equal_nan=left.dtype.kind in "fc")
         )
+    if is_image(left) and is_image(right):
+        return image_content(left) == image_content(right)
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
     if isinstance(left, list) and isinstance(right, list):

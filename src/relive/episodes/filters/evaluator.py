@@ -1,0 +1,125 @@
+"""What a filter means, on a decoded episode. SQL answers in its place only where it must agree."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relive.episodes.encoding import keys
+from relive.episodes.episode import Episode
+from relive.episodes.filters.expressions import Combination, Comparison, Filter, Not, SomeStep
+from relive.episodes.filters.fields import field_of
+
+# Its second argument is the step that tests of steps apply to; for None they try each in turn.
+Predicate = Callable[[Episode, Any], bool]
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_KINDS: dict[type, type] = {bool: bool, int: float, float: float, str: str}
+
+
+def predicate(where: Filter) -> Predicate:
+    """The meaning of a filter whose names `Names` has resolved."""
+    if isinstance(where, Combination):
+        parts, combine = list(map(predicate, where.parts)), all if where.operator == "&" else any
+        return lambda episode, step: combine(part(episode, step) for part in parts)
+    if isinstance(where, Not):
+        inner = predicate(where.inner)
+        return lambda episode, step: not inner(episode, step)
+    if isinstance(where, SomeStep):
+        return _on_some_step(predicate(where.inner))
+    assert isinstance(where, Comparison)
+    fields, test = list(map(field_of, where.names)), _test(where)
+    kind, name = fields[0]
+    if kind == "step":
+        paths = [field.name for field in fields]
+        return _on_some_step(lambda _, step: any(map(test, _in_step(step, paths))))
+    if fields[0].is_built_in:
+        return lambda episode, _: test(getattr(episode, name))
+    return lambda episode, _: any(map(test, _values(episode.tags, name, last=True)))
+
+
+def _on_some_step(holds: Predicate) -> Predicate:
+    def some(episode: Episode, step: Any) -> bool:
+        if step is not None:
+            return holds(episode, step)
+        return any(holds(episode, each) for each in episode.steps)
+
+    return some
+
+
+def _in_step(step: dict[Any, Any], paths: list[str]) -> list[Any]:
+    """The values under the first of `paths` that the step has."""
+    for path in paths:
+        found = _values(step, path, last=False) if path else [step]
+        if any(value is not None for value in found):
+            return found
+    return [None]
+
+
+def _values(node: Any, path: str, last: bool) -> list[Any]:
+    """What a dotted path reaches, through lists too, with None wherever it leads to nothing.
+
+    Of two keys that spell one path, as in `{"a.b": 1, "a": {"b": 2}}`, the first or `last` counts.
+    """
+    if type(node) is list:
+        return [value for item in node for value in _values(item, path, last)] or [None]
+    if type(node) is not dict:
+        return [None]
+    if path.isidentifier():
+        return [node.get(path)]
+    for key in reversed(node) if last else node:
+        name = str(key)
+        if path == name or path.startswith(f"{name}."):
+            found = [node[key]] if path == name else _values(node[key], path[len(name) + 1 :], last)
+            if any(value is not None for value in found):
+                return found
+    return [None]
+
+
+def _test(where: Comparison) -> Callable[[Any], bool]:
+    """The test of one value. It holds only for a value of the literal's kind."""
+    literal = where.value
+    if where.operator == "is_null":
+        return lambda value: value is None
+    if where.operator == "contains":
+        fold = str.casefold if where.ignore_case else str
+        text = fold(literal)
+        return lambda value: _contains(keys.scalar(value), text, fold)
+    if where.operator in _ORDERINGS:
+        ordered, kind = _ORDERINGS[where.operator], _kind(literal)
+        return lambda value: _kind(value) is kind and ordered(keys.scalar(value), literal)
+    wanted = {(_kind(item), item) for item in (literal if where.operator == "isin" else [literal])}
+    return lambda value: bool(kind := _kind(value)) and (kind, keys.scalar(value)) in wanted
+
+
+def _kind(value: Any) -> type | None:
+    return _KINDS.get(type(keys.scalar(value)))
+
+
+def _contains(value: Any, text: str, fold: Callable[[str], str]) -> bool:
+    """Text in a list must equal `text`, as for Python's `in`. Anything else is searched."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        value = value.tolist()
+    if type(value) is not list:
+        return _search([value], text, fold)
+    others = [item for item in value if type(item) is not str]
+    return text in (fold(item) for item in value if type(item) is str) or _search(
+        others, text, fold
+    )
+
+
+def _search(values: Any, text: str, fold: Callable[[str], str]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is str:
+            if text in fold(value):
+                return True
+        elif kind is dict or kind is list:
+            if _search(value.values() if kind is dict else value, text, fold):
+                return True
+        elif (
+            kind is np.ndarray and value.dtype.kind == "U" and _search([value.tolist()], text, fold)
+        ):
+            return True
+    return False
