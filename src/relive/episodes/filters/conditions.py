@@ -22,9 +22,7 @@ from relive.episodes.filters.expressions import (
     Not,
     SomeStep,
 )
-from relive.episodes.filters.fields import FLAGS, Field, field_of
-
-_REALS = ("reward", "quality", "created", "last_used")
+from relive.episodes.filters.fields import FLAGS, REALS, Field, field_of
 
 
 class Test(NamedTuple):
@@ -125,7 +123,7 @@ def _operands(field: Field, operator: str, value: Any) -> tuple[str, dict[str, A
         low, high = keys.kind_range(value)
         edge: Any = keys.encode(value) + (b"\0" if operator in (">", "<=") else b"")
     elif _fits(field.name, value):
-        limit = math.inf if field.name in _REALS else 2 if field.name in FLAGS else MAX_INTEGER
+        limit = math.inf if field.name in REALS else 2 if field.name in FLAGS else MAX_INTEGER
         low, high = -limit, limit
         edge = _least(field.name, value, above=operator in (">", "<="))
     else:
@@ -140,7 +138,7 @@ def _fits(column: str, value: Literal) -> bool:
 
 def _least(column: str, value: Any, above: bool) -> float:
     """The least number that `column` can hold at `value` or over it; if `above`, only over it."""
-    if column in _REALS:
+    if column in REALS:
         nearest = float(max(-sys.float_info.max, min(sys.float_info.max, value)))
         too_low = nearest < value or (above and nearest == value)
         return math.nextafter(nearest, math.inf) if too_low else nearest

@@ -10,6 +10,7 @@ COLUMNS = (
     *("created", "uses", "last_used"),
 )
 FLAGS = ("success", "finished")
+REALS = ("reward", "quality", "created", "last_used")
 LABELS = ("task", "group")
 
 

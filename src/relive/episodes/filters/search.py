@@ -48,7 +48,8 @@ class Search:
         return self._run(self._database.read, work)
 
     def write(self, work: Callable[[Selection], Result], **options: Any) -> Result:
-        return self._run(partial(self._database.write, **options), work)
+        transact: Callable[..., Result] = partial(self._database.write, **options)
+        return self._run(transact, work)
 
     def _run(self, transact: Callable[..., Result], work: Callable[[Selection], Result]) -> Result:
         # The allowance grows, so that writers who outrun the scan cannot put the call off for ever.

@@ -66,8 +66,9 @@ def steps(selection: Selection, limit: int, offset: int) -> Iterator[tuple[Label
     wanted = (counts > 0) & (ends > offset) & (ends - counts - offset < limit)
     skipped = offset - int(counts[ends <= offset].sum())
     found = (
-        (episode.id, step)
-        for episode in map(Packed.unpack, fetch(selection.tx, seqs[wanted].tolist()))
+        (packed.id, step)
+        for packed in fetch(selection.tx, seqs[wanted].tolist())
+        for episode in [packed.unpack()]
         for step in episode.steps
         if selection.is_exact or selection.scan.verdicts.holds(episode, step)
     )

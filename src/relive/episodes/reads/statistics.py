@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import sqlalchemy as sa
 
@@ -17,6 +17,13 @@ from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError, NotEnoughData
 
 func, column = sa.func, episodes.c
+
+
+class Summary(TypedDict):
+    count: int
+    success_rate: float | None
+    mean_reward: float | None
+    mean_length: float | None
 
 
 def _real(value: Expression) -> Expression:
@@ -72,7 +79,7 @@ def _totals_by(selection: Selection, *fields: Field) -> list[Row]:
     return selection.tx.rows(_totals(plan, tuple(it.column for it in fields)), **values, **names)
 
 
-def _summary(totals: list[Any]) -> dict[str, Any]:
+def _summary(totals: list[Any]) -> Summary:
     count, judged, successes, rewarded, reward, length = totals
     return {
         "count": count,
@@ -82,7 +89,7 @@ def _summary(totals: list[Any]) -> dict[str, Any]:
     }
 
 
-def stats(selection: Selection, by: str | Sequence[str] | None) -> dict[Any, Any]:
+def stats(selection: Selection, by: str | Sequence[str] | None) -> Summary | dict[Any, Summary]:
     if by is None:
         return _summary(list(_totals_by(selection)[0]))
     names = by if isinstance(by, list | tuple) and by else [by]

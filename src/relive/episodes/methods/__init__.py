@@ -1,0 +1,1 @@
+"""`EpisodeStore`'s methods. Each checks its arguments, and hands the work to one transaction."""
