@@ -7,20 +7,50 @@ import numpy as np
 import pytest
 
 import relive
-from relive.cli.places import public_name
+from relive.cli.display import public_name
 
 
 def test_stats_of_an_agent_file(relive_):
     rows = relive_("stats", "trials.jsonl").rows
     assert rows[:4] == ["episodes 4", "steps 20", "tasks 2", "success rate 0.750"]
-    assert rows[-3:] == ["k pass@k pass^k", "1 0.750 0.750", "2 1.000 0.500"]
+    assert rows[-6:-3] == ["k pass@k pass^k", "1 0.750 0.750", "2 1.000 0.500"]
 
 
 def test_stats_by_a_key_under_a_filter(relive_):
     command = ("stats", "trials.jsonl", "--by", "task", "--where", "trial == 1")
-    assert relive_(*command).rows[1:] == ["0 1 0.000 0.000 5.000", "1 1 1.000 1.000 5.000"]
+    assert relive_(*command).rows[1:3] == ["0 1 0.000 0.000 5.000", "1 1 1.000 1.000 5.000"]
     expected = relive.read("trials.jsonl").stats("task", "trial == 1")
     assert relive_(*command, "--json").json == {str(task): row for task, row in expected.items()}
+
+
+def test_stats_by_several_keys(relive_):
+    command = ("stats", "trials.jsonl", "--by", "task", "--by", "trial")
+    assert relive_(*command).rows[2] == "0 1 1 0.000 0.000 5.000"
+    assert relive_(*command, "--json").json["1"]["0"]["success_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("where", "count"),
+    [
+        ("'Try 1' in steps", 2),
+        ("not success and steps.any(role == 'assistant' and 'Try' in content)", 1),
+        ("steps.any(role == 'user' and 'Try' in content)", 0),
+        ("steps.tool_calls.function.name == 'weather'", 4),
+    ],
+)
+def test_every_command_searches_what_happened(relive_, where, count):
+    options = ("--where", where, "--json")
+    assert relive_("stats", "trials.jsonl", *options).json["count"] == count
+    assert len(relive_("show", "trials.jsonl", *options).json) == count
+    assert relive_("export", "trials.jsonl", "out.jsonl", *options).json["written"] == count
+
+
+@pytest.mark.filterwarnings("default::relive.FilterWarning")
+@pytest.mark.parametrize("command", ["stats", "show"])
+def test_a_misspelt_name_is_pointed_out_once(relive_, command):
+    (warning,) = relive_(command, "trials.jsonl", "--where", "rewrd > 0").err.splitlines()
+    assert warning.startswith("warning: ")
+    assert "reward" in warning
 
 
 def test_values_that_print_alike_stay_apart(relive_):

@@ -64,14 +64,17 @@ def test_bad_usage_exits_with_two(relive_, command):
 def test_view_serves_on_loopback_until_interrupted(relive_, monkeypatch):
     calls = []
 
-    def serve(path, *, port, host):
-        calls.append((path, port, host))
+    def serve(path, *, port, host, **read_options):
+        calls.append((path, port, host, read_options))
         raise KeyboardInterrupt
 
     monkeypatch.setitem(sys.modules, "relive.viewer", SimpleNamespace(serve=serve))
     assert relive_("view", "run").status == 0
-    relive_("view", "run", "--port", 0, "--host", "localhost")
-    assert calls == [("run", 8000, "127.0.0.1"), ("run", 0, "localhost")]
+    relive_("view", "run", "--port", 0, "--host", "localhost", "--no-transitions")
+    assert calls == [
+        ("run", 8000, "127.0.0.1", {}),
+        ("run", 0, "localhost", {"transitions": False}),
+    ]
 
 
 def test_a_closed_pipe_is_no_error(tmp_path):

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import relive
@@ -15,7 +16,7 @@ from tests.formats.agents.samples import RECORDS, save
 @pytest.mark.parametrize(("flags", "kind"), [((), "snapshot"), (("--mapped",), "mapped")])
 def test_steps_are_imported_then_summarised(relive_, flags, kind):
     result = relive_("import", "steps.csv", "run", *flags)
-    assert result.rows == ["Read 3 steps (csv). run holds 3 steps."]
+    assert result.rows[:2] == ["Read 3 steps (csv). run holds 3 steps.", "Layout: csv."]
     assert formats.stored_kind("run") == kind
     summary = relive_("stats", "run", "--json").json
     assert (summary["steps"], summary["episodes"], summary["mean_return"]) == (3, 2, 4)
@@ -149,7 +150,7 @@ def test_a_training_set_is_exported_with_its_notes(relive_):
         ("stats sqlite:///missing.db", "missing.db"),
         ("stats run --by task", "--by is for agent episodes"),
         ("stats runs.db --by taks", "task"),
-        ("stats runs.db --where rewrd>0", "reward"),
+        ("export runs.db new.jsonl --where rewrd>0", "reward"),
         ("show runs.db nobody", "no episode 'nobody'"),
         ("show run 3", "from 0 to 2"),
         ("show run x", "no step 'x'"),
@@ -173,3 +174,38 @@ def test_a_column_can_be_left_out_as_the_error_advises(relive_):
     assert "is --column episode=." in relive_("import", "clicks.csv", "run").err
     result = relive_("import", "clicks.csv", "run", "--column", "episode=", "--json")
     assert result.json["total"] == 2
+
+
+@pytest.mark.parametrize("command", ["import trials.jsonl runs.db", "stats trials.jsonl"])
+def test_import_and_stats_show_how_a_file_was_read(relive_, command):
+    layout, columns = relive_(*command.split()).rows[-2:]
+    assert layout == "Layout: tau-bench."
+    assert all(
+        use in columns for use in ("task from task_id", "steps from traj", "tags from trial")
+    )
+    assert relive_(*command.split(), "--json").json["reading"]["columns"]["steps"] == ["traj"]
+
+
+def test_a_note_names_the_option_that_helps(relive_):
+    save(Path("log.jsonl"), {**RECORDS["openai"], "score": 0.5})
+    assert "is --column reward=score." in relive_("stats", "log.jsonl").err
+    result = relive_("stats", "log.jsonl", "--column", "reward=score", "--json")
+    assert (result.json["mean_reward"], result.err) == (0.5, "")
+
+
+def test_an_unknown_log_is_imported_or_converted_whole(relive_):
+    save(Path("log.jsonl"), {"said": "Tea? Yes, please."})
+    assert "is --format records" in relive_("import", "log.jsonl", "runs.db").err
+    assert relive_("import", "log.jsonl", "runs.db", "--format", "records").status == 0
+    assert relive_("export", "log.jsonl", "out.parquet", "--from", "records").status == 0
+    assert [e.steps for e in relive.read("out.parquet")] == [
+        e.steps for e in relive.read("runs.db")
+    ]
+
+
+def test_images_are_exported_when_asked_for(relive_):
+    with relive.EpisodeStore("runs.db") as store:
+        store.add(task="t", steps=[{"obs": np.zeros((8, 8, 3), np.uint8), "action": "click"}])
+    assert "is --images" in relive_("export", "runs.db", "a.jsonl", "--format", "sft").err
+    assert relive_("export", "runs.db", "b.jsonl", "--format", "sft", "--images").err == ""
+    assert "data:image/png" in Path("b.jsonl").read_text()

@@ -1,7 +1,6 @@
 """The `relive` command. A command's code is imported only when it runs, so help comes at once."""
 
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from relive.cli.arguments import parser
-from relive.cli.display import say
+from relive.cli.display import say, say_message
 from relive.errors import ReliveError
 
 __all__ = ["main"]
@@ -34,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ReliveError, OSError, MemoryError) as error:
-        say(f"error: {_in_options(str(error)) or 'There is not enough memory.'}", sys.stderr)
+        say_message("error", str(error) or "There is not enough memory.")
         return 1
     except KeyboardInterrupt:
         say("Interrupted.", sys.stderr)
@@ -43,19 +42,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say(f"warning: {message}", sys.stderr)
-
-
-def _in_options(message: str) -> str:
-    """A library's message, followed by the command line's spelling of the arguments it names."""
-    spellings = {
-        "columns=": "--column NAME=COLUMN",
-        "time_limit=": "--time-limit N",
-        "episodic=False": "--no-episodic",
-        "capacity=": "--capacity N",
-    }
-    if left_out := re.search(r'columns=\{"(\w+)": None\}', message):
-        del spellings["columns="]
-        spellings[left_out[0]] = f"--column {left_out[1]}="
-    hints = [f"{name} is {option}" for name, option in spellings.items() if name in message]
-    return f"{message}\nOn the command line, {' and '.join(hints)}." if hints else message
+    say_message("warning", str(message))

@@ -34,6 +34,17 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def read_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The options for reading that were given, as keywords of `relive.read`."""
+    named: dict[str, list[str]] = {}
+    for name, column in options.columns or ():
+        named.setdefault(name, []).append(column)
+    columns = {name: given if given[1:] else given[0] or None for name, given in named.items()}
+    others = ("format", "time_limit", "episodic", "transitions")
+    keywords = {"columns": columns or None} | {name: getattr(options, name) for name in others}
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
 def _import(commands: Any) -> None:
     command = _command(
         commands,
@@ -44,6 +55,7 @@ def _import(commands: Any) -> None:
         "transitions.csv run",
         "log.csv run --column 'obs=state_*' --column action=item_id --time-limit 500",
         "more.parquet run --append",
+        "lerobot_set/ run --no-transitions --mapped",
         "jobs/ runs.db",
         "'logs/**/*.jsonl.gz' postgresql://user@host/runs",
     )
@@ -79,10 +91,12 @@ def _export(commands: Any) -> None:
         "--format", dest="to", metavar="NAME", help="the format of DEST (default: by its suffix)"
     )
     command.add_argument("--force", action="store_true", help="replace DEST if it exists")
+    command.add_argument(
+        "--images", action="store_true", default=None, help="give an sft set its images"
+    )
     _add_where(command)
     _add_json(command)
-    _add_table_options(command)
-    command.set_defaults(format=None)
+    _add_reading(command, "--from")
 
 
 def _stats(commands: Any) -> None:
@@ -93,10 +107,12 @@ def _stats(commands: Any) -> None:
         "Counts and means; for steps, the fields; for agent episodes, pass@k and pass^k.",
         "run",
         "transitions.csv --json",
-        "runs.db --by task --where 'length > 20'",
+        "runs.db --by task --by version --where 'length > 20'",
     )
     command.add_argument("path", metavar="PATH", help=_PATH)
-    command.add_argument("--by", metavar="KEY", help="a row for each value of a field or a tag")
+    command.add_argument(
+        "--by", metavar="KEY", action="append", help="a row for each value of a field or a tag"
+    )
     _add_where(command)
     _add_json(command)
     _add_reading(command)
@@ -109,6 +125,7 @@ def _show(commands: Any) -> None:
         "print an episode or a step",
         "Without ID, list the episodes. The start of an episode's id is enough.",
         "runs.db --where 'reward < 1'",
+        "runs.db --where \"'refund' in steps\"",
         "runs.db 3fa9c1 --full",
         "run 17 --json",
     )
@@ -153,6 +170,7 @@ def _view(commands: Any) -> None:
     command.add_argument(
         "--host", metavar="H", default="127.0.0.1", help="(default: 127.0.0.1, this machine only)"
     )
+    _add_reading(command)
 
 
 def _command(
@@ -182,31 +200,31 @@ def _add_json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _add_reading(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--format", metavar="NAME", help="(default: found from the content)")
-    _add_table_options(command)
-
-
-def _add_table_options(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("reading a table of steps")
+def _add_reading(command: argparse.ArgumentParser, format_flag: str = "--format") -> None:
+    group = command.add_argument_group("reading a file")
+    group.add_argument(
+        format_flag, dest="format", metavar="NAME", help="its format (default: by its content)"
+    )
     group.add_argument(
         "--column",
         dest="columns",
         metavar="NAME=COLUMN",
         type=_column,
         action="append",
-        help="the table's column or glob for obs, action, reward, episode, step and so on; "
-        "NAME= alone leaves it out",
+        help="the file's column, glob or key for obs, action, reward, episode, messages and so "
+        "on; NAME= alone leaves it out",
     )
     group.add_argument(
         "--time-limit", metavar="N", type=_whole(1), help="an episode of N steps was truncated"
     )
-    group.add_argument(
-        "--no-episodic",
-        dest="episodic",
-        action="store_false",
-        help="without end flags, every episode was truncated",
-    )
+    switches = {
+        "episodic": "without end flags, every episode was truncated",
+        "transitions": "a step for each row, with no next_obs; reads LeRobot's cameras and task",
+    }
+    for name, effect in switches.items():
+        group.add_argument(
+            f"--no-{name}", dest=name, action="store_const", const=False, help=effect
+        )
 
 
 def _whole(least: int, most: int = 2**62) -> Callable[[str], int]:

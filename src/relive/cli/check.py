@@ -2,18 +2,16 @@
 
 from argparse import Namespace
 
-from relive.cli import places
-from relive.cli.display import counted, say, say_json
+from relive.cli import sources
+from relive.cli.display import counted, public_name, say, say_json
 from relive.errors import FormatError
-from relive.formats import (
-    is_store,
-)
+from relive.formats import is_store
 
 
 def run(options: Namespace) -> int:
-    name, contents = places.public_name(options.path), ""
+    name, contents = public_name(options.path), ""
     try:
-        with places.opened(options) as container:
+        with sources.opened(options) as (container, _):
             if not (problems := container.check()):
                 unit = "episodes" if is_store(container) else "steps"
                 contents = counted(len(container), unit)

@@ -3,12 +3,28 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 
+import relive
 from relive._disk import sync_folder
 from relive.errors import ArgumentError, StorageError
-from relive.formats import as_path, atomic_path, is_minari, is_url, scratch_folder, stored_kind
+from relive.formats import (
+    as_path,
+    atomic_path,
+    is_minari,
+    is_url,
+    read_with_report,
+    scratch_folder,
+    stored_kind,
+)
 
 
 def check_apart(source: str, dest: str) -> None:
@@ -63,6 +79,25 @@ def new_folder(path: Path) -> Iterator[Path]:
                 raise
             raise ArgumentError(f"Another program has made {path} meanwhile. Try again.") from None
         sync_folder(target.parent)
+
+
+@contextmanager
+def new_store(dest: Path, capacity: int | None) -> Iterator[Path]:
+    """A draft of a store. If another import has made `dest` meanwhile, it is added to that."""
+    if os.path.lexists(dest):
+        with replacing(dest) as draft:
+            yield draft
+        return
+    dest.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(dest.parent) as folder:
+        draft = folder / "draft.db"
+        yield draft
+        if not Path(f"{dest}-wal").exists():  # SQLite would take a deleted store's log for ours.
+            with suppress(OSError):
+                dest.hardlink_to(draft)
+                return
+        with relive.EpisodeStore(dest, capacity=capacity) as store:
+            read_with_report(draft, into=store)
 
 
 def _is_vacant(path: Path) -> bool:

@@ -5,15 +5,46 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relive.formats import Report
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# How the library's messages spell an argument, and how the command line does.
+_SPELLINGS = {
+    r'columns=\{"([\w.]+)": None\}': r"--column \1=",
+    r'columns=\{"([\w.]+)": "([^"]+)"\}': r"--column \1=\2",
+    r'columns=(?!\{"[\w.]+": (None|"[^"]+")\})': "--column NAME=COLUMN",
+    r'format="(\w+)"': r"--format \1",
+    "time_limit=": "--time-limit N",
+    "episodic=False": "--no-episodic",
+    "transitions=False": "--no-transitions",
+    "capacity=": "--capacity N",
+    "images=True": "--images",
+}
 
 
 def say(text: str = "", file: IO[str] | None = None) -> None:
     file = file or sys.stdout
     encoding = getattr(file, "encoding", None) or "utf-8"
     print(_visible(text).encode(encoding, "backslashreplace").decode(encoding), file=file)
+
+
+def say_message(kind: str, message: str) -> None:
+    """A message of the library, with the command line's spelling of the arguments that it names."""
+    found = (
+        f"{match[0]} is {match.expand(option)}"
+        for pattern, option in _SPELLINGS.items()
+        for match in re.finditer(pattern, message)
+    )
+    hints = " and ".join(dict.fromkeys(found))
+    say(f"{kind}: {message}" + (f"\nOn the command line, {hints}." if hints else ""), sys.stderr)
+
+
+def say_notes(report: "Report") -> None:
+    for line in report.lines():
+        say_message("note", line)
 
 
 def say_json(value: Any) -> None:
@@ -36,6 +67,13 @@ def say_table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> None
         gaps = (" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
         cells = zip(row, gaps, on_right, strict=True)
         say("  ".join(gap + text if right else text + gap for text, gap, right in cells).rstrip())
+
+
+def public_name(path: str) -> str:
+    """`path`, or a URL without its password and its options, which can hold one."""
+    if "://" not in path:
+        return path
+    return re.sub(r"(://[^:/@]*):.*@", r"\1:***@", path).partition("?")[0]
 
 
 def counted(count: int, plural: str) -> str:

@@ -2,13 +2,12 @@
 
 from argparse import Namespace
 
-from relive.cli import destinations, places
-from relive.cli.display import counted, say, say_json
+from relive.cli import destinations, sources
+from relive.cli.display import counted, public_name, say, say_json, say_notes
 from relive.errors import ArgumentError
 from relive.formats import (
     as_path,
     clear_leftovers,
-    is_store,
     is_url,
     stored_kind,
     write_with_report,
@@ -18,19 +17,18 @@ from relive.formats import (
 def run(options: Namespace) -> int:
     if is_url(options.dest) or stored_kind(options.dest):
         raise ArgumentError(
-            f"{places.public_name(options.dest)} is a buffer or a database, and export writes "
+            f"{public_name(options.dest)} is a buffer or a database, and export writes "
             "files. Choose another DEST, or use relive import."
         )
     dest = as_path(options.dest)
     clear_leftovers(dest.resolve().parent)
     destinations.check_apart(options.path, options.dest)
     destinations.check_replaceable(dest, options.force)
-    with places.opened(options) as container:
-        if not is_store(container):
-            places.refuse_for_steps(options, "where")
-        chosen = {} if options.where is None else {"where": options.where}
+    given = {"where": options.where, "images": options.images}
+    chosen = {name: value for name, value in given.items() if value is not None}
+    with sources.opened(options) as (container, _):
         report = write_with_report(container, dest, options.to, **chosen)
-    places.say_notes(report)
+    say_notes(report)
     if options.json:
         counts = {"format": report.format, "unit": report.unit, "written": report.count}
         say_json(

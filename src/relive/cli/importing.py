@@ -1,14 +1,14 @@
 """`relive import`."""
 
-import os
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 
 import relive
-from relive.cli import destinations, places
-from relive.cli.display import counted, say, say_json
+from relive.cli import destinations
+from relive.cli.arguments import read_options
+from relive.cli.display import counted, public_name, say, say_json, say_notes
 from relive.errors import ArgumentError
 from relive.formats import (
     Report,
@@ -20,7 +20,6 @@ from relive.formats import (
     plain_suffix,
     read_deferring_signals,
     read_with_report,
-    scratch_folder,
     stored_kind,
 )
 
@@ -37,14 +36,14 @@ def run(options: Namespace) -> int:
             f"The last argument, {options.dest}, is DEST, and its name is that of a data file. "
             "Add a DEST such as 'run' or 'runs.db'; or, to convert a file, use relive export."
         )
-    columns = places.reading_arguments(options)["columns"]
-    kind = kind_of(options.sources, options.format, columns)
-    report, added, total = (_steps if kind == "steps" else _episodes)(options)
-    places.say_notes(report)
-    dest = places.public_name(options.dest)
+    arguments = {"read_only": True, **read_options(options)}  # A source is never migrated.
+    kind = kind_of(options.sources, options.format, arguments.get("columns"))
+    report, added, total = (_steps if kind == "steps" else _episodes)(options, arguments)
+    say_notes(report)
+    dest = public_name(options.dest)
     if options.json:
         counts = {"read": report.count, "added": added, "total": total, "files": report.files}
-        details = {"left_out": report.left_out, "notes": report.notes}
+        details = {"left_out": report.left_out, "notes": report.notes, "reading": report.to_dict()}
         say_json({"kind": kind, "format": report.format, "dest": dest, **counts, **details})
         return 0
     files = f" in {report.files:,} files" if report.files > 1 else ""
@@ -53,10 +52,12 @@ def run(options: Namespace) -> int:
         f"Read {counted(report.count, kind)} ({report.format}){files}{change}. "
         f"{dest} holds {counted(total, kind)}."
     )
+    if report.files:
+        say("\n".join(report.summary()))
     return 0
 
 
-def _steps(options: Namespace) -> tuple[Report, int, int]:
+def _steps(options: Namespace, arguments: dict[str, Any]) -> tuple[Report, int, int]:
     """The report, how many steps were added, and how many DEST then holds."""
     from relive.steps import retiring  # It loads Numba, which a store does not need.
 
@@ -65,7 +66,7 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
     dest, stored = as_path(options.dest), stored_kind(options.dest)
     is_buffer = stored in ("snapshot", "mapped")
     if options.append and is_buffer:
-        return _append_steps(options, dest, stored == "mapped")
+        return _append_steps(options, arguments, dest, stored == "mapped")
     if stored == "database" and not options.force:
         raise ArgumentError(
             f"{dest} is an episode store, and these are steps. Choose another DEST."
@@ -75,7 +76,6 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
         destinations.check_replaceable(
             dest, options.force, ", or --append to add to it" * is_buffer
         )
-    arguments = places.reading_arguments(options)
     if options.capacity is not None:
         arguments["capacity"] = options.capacity
     with ExitStack() as stack:
@@ -89,12 +89,13 @@ def _steps(options: Namespace) -> tuple[Report, int, int]:
     return report, report.count, len(buffer)
 
 
-def _append_steps(options: Namespace, dest: Path, is_mapped: bool) -> tuple[Report, int, int]:
+def _append_steps(
+    options: Namespace, arguments: dict[str, Any], dest: Path, is_mapped: bool
+) -> tuple[Report, int, int]:
     from relive.steps import reserved
 
     if options.capacity is not None or options.mapped > is_mapped:
         raise ArgumentError(f"--append keeps {dest} as it was made. Drop --capacity and --mapped.")
-    arguments = places.reading_arguments(options)
     with reserved(dest):
         buffer = relive.ReplayBuffer.open(dest) if is_mapped else relive.load(dest)
         _, report = read_deferring_signals(options.sources, into=buffer, **arguments)
@@ -106,10 +107,9 @@ def _append_steps(options: Namespace, dest: Path, is_mapped: bool) -> tuple[Repo
     return report, report.count, len(buffer)
 
 
-def _episodes(options: Namespace) -> tuple[Report, int, int]:
+def _episodes(options: Namespace, arguments: dict[str, Any]) -> tuple[Report, int, int]:
     if options.mapped:
         raise ArgumentError("--mapped is for steps, and these are agent episodes. Drop it.")
-    arguments = places.reading_arguments(options)
     with ExitStack() as stack:
         store = stack.enter_context(_destination_store(options, stack))
         before = len(store)
@@ -134,21 +134,5 @@ def _destination_store(options: Namespace, stack: ExitStack) -> "relive.EpisodeS
             f"Give one as DEST, such as {dest / 'episodes.db'}."
         )
     destinations.check_replaceable(dest, options.force)
-    exists = os.path.lexists(dest)
-    place = destinations.replacing(dest) if exists else _creating(dest, options.capacity)
-    return relive.EpisodeStore(stack.enter_context(place), capacity=options.capacity)
-
-
-@contextmanager
-def _creating(dest: Path, capacity: int | None) -> Iterator[Path]:
-    """A draft of a store. If another import has made `dest` meanwhile, it is added to that."""
-    dest.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(dest.parent) as folder:
-        draft = folder / "draft.db"
-        yield draft
-        if not Path(f"{dest}-wal").exists():  # SQLite would take a deleted store's log for ours.
-            with suppress(OSError):
-                dest.hardlink_to(draft)
-                return
-        with relive.EpisodeStore(dest, capacity=capacity) as store:
-            read_with_report(draft, into=store)
+    draft = stack.enter_context(destinations.new_store(dest, options.capacity))
+    return relive.EpisodeStore(draft, capacity=options.capacity)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import relive
-from relive.cli import places
+from relive.cli import sources
 from relive.cli.display import as_text, say, say_json, say_table, shortened
 from relive.errors import ArgumentError, IdError
 from relive.formats import by_name, is_store, text_of
@@ -29,11 +29,10 @@ _VALUES_SHOWN = 32
 def run(options: Namespace) -> int:
     if options.id is not None and options.where is not None:
         raise ArgumentError("Give an ID to show, or --where to list episodes, not both.")
-    with places.opened(options) as container:
+    with sources.opened(options) as (container, _):
         if is_store(container):
             (_list_episodes if options.id is None else _show_episode)(container, options)
         else:
-            places.refuse_for_steps(options, "where")
             (_list_step_episodes if options.id is None else _show_step)(container, options)
     return 0
 

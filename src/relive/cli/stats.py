@@ -2,14 +2,13 @@
 
 import json
 from argparse import Namespace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from relive.cli import places
+from relive.cli import sources
 from relive.cli.display import say, say_json, say_table, shortened
 from relive.errors import NotEnoughData
-from relive.formats import (
-    is_store,
-)
+from relive.formats import is_store
 
 if TYPE_CHECKING:
     from relive import EpisodeStore, ReplayBuffer
@@ -19,25 +18,27 @@ _MEANS = ("count", "success_rate", "mean_reward", "mean_length")
 
 
 def run(options: Namespace) -> int:
-    with places.opened(options) as container:
+    with sources.opened(options) as (container, report):
+        reading = {"reading": report.to_dict()} if report.files else {}
         if not is_store(container):
-            places.refuse_for_steps(options, "by", "where")
-            _steps(container, options)
+            _steps(container, options, reading)
         elif options.by is None:
-            _episodes(container, options)
+            _episodes(container, options, reading)
         else:
             _episodes_by(container, options)
+    if reading and not options.json:
+        say("\n".join(["", *report.summary()]))
     return 0
 
 
-def _steps(buffer: "ReplayBuffer", options: Namespace) -> None:
+def _steps(buffer: "ReplayBuffer", options: Namespace, reading: dict[str, Any]) -> None:
     summary = {**buffer.stats(), "capacity": buffer.capacity, "bytes": buffer.nbytes}
     fields = {
         name: {"dtype": str(field.dtype), "shape": list(field.shape or ())}
         for name, field in buffer.fields.items()
     }
     if options.json:
-        say_json({"kind": "steps", **summary, "fields": fields})
+        say_json({"kind": "steps", **summary, "fields": fields, **reading})
         return
     say_table((_heading(name), value) for name, value in summary.items())
     if fields:
@@ -46,7 +47,7 @@ def _steps(buffer: "ReplayBuffer", options: Namespace) -> None:
         say_table(rows, ("field", "dtype", "shape"))
 
 
-def _episodes(store: "EpisodeStore", options: Namespace) -> None:
+def _episodes(store: "EpisodeStore", options: Namespace, reading: dict[str, Any]) -> None:
     summary = store.stats(where=options.where)
     tasks = store.stats(by="task", where=options.where)
     summary["steps"] = round(summary["count"] * (summary["mean_length"] or 0))
@@ -63,7 +64,7 @@ def _episodes(store: "EpisodeStore", options: Namespace) -> None:
     tags = [name for name in store.tag_names() if "." not in name]
     if options.json:
         rates = {"pass_at": any_passes, "pass_all": all_pass}
-        say_json({"kind": "episodes", **summary, **rates, "tags": tags})
+        say_json({"kind": "episodes", **summary, **rates, "tags": tags, **reading})
         return
     order = ("count", "steps", "tasks", *_MEANS[1:])
     rows = [(_heading(name), summary[name]) for name in order]
@@ -74,22 +75,29 @@ def _episodes(store: "EpisodeStore", options: Namespace) -> None:
 
 
 def _episodes_by(store: "EpisodeStore", options: Namespace) -> None:
-    groups = store.stats(by=options.by, where=options.where)
-    names = _distinct_names(list(groups))
+    names = list(dict.fromkeys(options.by))
+    groups = store.stats(by=names if names[1:] else names[0], where=options.where)
+    keys = [key if names[1:] else (key,) for key in groups]
+    columns = (_distinct_names(list(values)) for values in zip(*keys, strict=True))
+    labels = list(zip(*columns, strict=True))
     if options.json:
-        say_json(dict(zip(names, groups.values(), strict=True)))
+        nested: dict[str, Any] = {}
+        for (*outer, last), summary in zip(labels, groups.values(), strict=True):
+            reduce(lambda level, label: level.setdefault(label, {}), outer, nested)[last] = summary
+        say_json(nested)
         return
-    rows = [
-        (None if value is None else shortened(name, 80), *(summary[key] for key in _MEANS))
-        for name, (value, summary) in zip(names, groups.items(), strict=True)
-    ]
-    say_table(rows, (options.by, *map(_heading, _MEANS)))
+    rows = []
+    for key, texts, summary in zip(keys, labels, groups.values(), strict=True):
+        shown = (None if v is None else shortened(t, 80) for v, t in zip(key, texts, strict=True))
+        rows.append((*shown, *(summary[name] for name in _MEANS)))
+    say_table(rows, (*names, *map(_heading, _MEANS)))
 
 
 def _distinct_names(values: list[Any]) -> list[str]:
     """Each value as text. Text is quoted only where 1 and "1" would otherwise be one name."""
     names = [value if isinstance(value, str) else json.dumps(value) for value in values]
-    return names if len(set(names)) == len(names) else [json.dumps(value) for value in values]
+    quoted = [json.dumps(value) for value in values]
+    return names if len(set(names)) == len(set(quoted)) else quoted
 
 
 def _heading(name: str) -> str:

@@ -4,8 +4,11 @@ from argparse import Namespace
 from contextlib import suppress
 from importlib import import_module
 
+from relive.cli.arguments import read_options
+
 
 def run(options: Namespace) -> int:
     with suppress(KeyboardInterrupt):  # Ctrl-C is the way to stop it.
-        import_module("relive.viewer").serve(options.path, port=options.port, host=options.host)
+        serve = import_module("relive.viewer").serve
+        serve(options.path, port=options.port, host=options.host, **read_options(options))
     return 0

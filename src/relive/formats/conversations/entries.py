@@ -58,7 +58,7 @@ class Selection:
     on_episode: Callable[[int], None]
 
     def __iter__(self) -> Iterator["Episode"]:
-        for number, episode in enumerate(self.store.iterate(self.where), 1):
+        for number, episode in enumerate(self.store.iterate(self.where, strict=True), 1):
             self.on_episode(number)
             yield episode
 

@@ -25,6 +25,7 @@ def write_episodes(
     if unknown := options.keys() - {*export.options}:
         known = " and ".join(f"{name}=" for name in ("where", *export.options))
         raise ArgumentError(f"Writing {export.name} takes only {known}, not {min(unknown)}=.")
+    store.iterate(where, strict=True)  # A misspelt name is refused before `count` warns of it.
     report = Report(export.name, "episodes", files=1)
     with Bar("Writing", store.count(where)) as bar:
         export.write(Selection(store, where, bar.reach), path, report, **options)

@@ -106,8 +106,8 @@ class Renderer:
                 message["reasoning_content"] = f"{earlier}\n\n{thought}" if earlier else thought
             elif "image" in kind and "call" not in kind:
                 yield _Image(_image_in(part), f"[{kind}]")
-            elif (text := _text_in(part)) is not None:
-                yield text
+            elif (said := _text_in(part)) is not None:
+                yield said
             elif not isinstance(part, dict):
                 yield from _value_parts(part, text_of(part))
             else:
