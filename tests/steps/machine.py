@@ -28,6 +28,16 @@ def frames(position, width=6):
     return ((position + np.arange(3)[:, None]) * 7 + np.arange(width) // 4).astype(np.uint8)
 
 
+def flat_blocks(position):
+    """A stack of grey frames that JPEG keeps exactly at the best quality."""
+    return frames(position, 8).repeat(2, 1)[:, None].repeat(8, 1)
+
+
+def sentences(position):
+    """Texts that recur, from none to several pages long."""
+    return np.array([f"{position % 23} " * (position % 23) ** 2 * 2, str(position)], object)
+
+
 LAYOUTS = {
     "small": (np.int64, Field()),
     "large": (lambda position: frames(position, 800), Field()),
@@ -35,6 +45,8 @@ LAYOUTS = {
     "stacked last": (lambda position: frames(position).T, Field(stack_axis=-1)),
     "compressed": (lambda position: frames(position, 90), Field(compress=True)),
     "both": (lambda position: frames(position, 90), Field(stack_axis=0, compress=True)),
+    "jpeg": (flat_blocks, Field(stack_axis=0, compress="jpeg", quality=100)),
+    "text": (sentences, Field()),
 }
 
 STREAMS = [0, 1, 2, 2**40]

@@ -16,6 +16,7 @@ KINDS = [
     *((layout, "memory") for layout in LAYOUTS),
     ("small", "mapped"),
     ("both", "mapped"),
+    ("text", "mapped"),
     ("large", "device"),
 ]
 

@@ -2,6 +2,7 @@
 
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer, load
+from relive.steps.files import jpeg_bytes as jpeg_bytes
 from relive.steps.goals import hindsight
 from relive.steps.persistence.folder_locks import reserved as reserved
 from relive.steps.persistence.folders import own_files as own_files

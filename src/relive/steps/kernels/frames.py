@@ -1,4 +1,4 @@
-"""Pools of counted frames, which hold the fields that are large, stacked or compressed.
+"""Pools of counted frames, which hold the fields that are large, stacked, compressed or text.
 
 A row holds only the numbers of its frames. Frames never change, and are shared only where their
 bytes are equal. They are packed into pages, and a page is reused once its last frame has gone.
@@ -6,9 +6,10 @@ bytes are equal. They are packed into pages, and a page is reused once its last 
 
 from relive._jit import helper, inline, kernel, long_kernel
 from relive._tensors import Array
-from relive.steps.kernels import codec
+from relive.steps.kernels import codec, encoded, heap
 from relive.steps.kernels.bounds import expect
-from relive.steps.kernels.cells import has_room, let_go, retain, take, users
+from relive.steps.kernels.cells import has_room, retain, take, users
+from relive.steps.kernels.heap import frame_at
 from relive.steps.kernels.memory import (
     address_of,
     copy,
@@ -23,9 +24,9 @@ from relive.steps.kernels.memory import (
 from relive.steps.kernels.records import (
     FRAME_BYTES,
     POOL_BYTES,
+    VALUE_BYTES,
     Record,
     as_cells,
-    as_frame,
     as_pool,
 )
 
@@ -42,21 +43,12 @@ def pool_at(ring: Record, index: int) -> Record:
     return as_pool(ring.pools + index * POOL_BYTES)
 
 
-@inline
-def frame_at(pool: Record, frame: int) -> Record:
-    expect(0 < frame < pool.frame_count)
-    return as_frame(pool.frames + frame * FRAME_BYTES)
-
-
-@inline
-def page_of(pool: Record, frame: int) -> int:
-    return frame_at(pool, frame).start // pool.page_bytes + 1  # type: ignore[no-any-return]
-
-
 @helper
 def pools_have_room(ring: Record, steps: int) -> bool:
     for index in range(ring.pool_count):
         pool = pool_at(ring, index)
+        if pool.encoded:  # Its room depends on the values, and has been made for them.
+            continue
         frames = steps * pool.stack * (1 + pool.paired)
         pages = frames // (pool.page_bytes // pool.frame_bytes) + 1
         if not (has_room(pool.frame_cells, frames) and has_room(pool.page_cells, pages)):
@@ -73,10 +65,7 @@ def retain_stack(pool: Record, stack: int) -> None:
 @helper
 def release_stack(pool: Record, stack: int) -> None:
     for j in range(pool.stack):
-        frame = int32s(stack)[j]
-        while frame and let_go(pool.frame_cells, frame):
-            let_go(pool.page_cells, page_of(pool, frame))
-            frame = frame_at(pool, frame).base
+        heap.release(pool, int32s(stack)[j])
 
 
 @inline
@@ -132,10 +121,14 @@ def _holds(pool: Record, frame: int, source: int) -> bool:
 @helper
 def stack_holds(pool: Record, stack: int, source: int) -> bool:
     """Whether the frames numbered at `stack` have the bytes at `source`."""
-    j = 0
-    while j < pool.stack and _holds(pool, int32s(stack)[j], source + j * pool.frame_bytes):
-        j += 1
-    return bool(j == pool.stack)
+    for j in range(pool.stack):
+        if pool.encoded:
+            equal = encoded.holds(pool, int32s(stack)[j], source + j * VALUE_BYTES)
+        else:
+            equal = _holds(pool, int32s(stack)[j], source + j * pool.frame_bytes)
+        if not equal:
+            return False
+    return True
 
 
 @helper
@@ -145,20 +138,6 @@ def _find(pool: Record, stack: int, count: int, source: int, fingerprint: int) -
         if frame_at(pool, frame).hash == fingerprint and _holds(pool, frame, source):
             return frame
     return 0
-
-
-@helper
-def _place(pool: Record, size: int) -> int:
-    """The start of `size` free bytes in the heap. The open page counts as its own user."""
-    pages = as_cells(pool.page_cells)
-    if not (pages.open and 0 <= pages.fill <= pool.page_bytes - size):
-        if pages.open:
-            let_go(pool.page_cells, pages.open)
-        pages.open, pages.fill = take(pool.page_cells), 0
-    retain(pool.page_cells, pages.open)
-    start: int = (pages.open - 1) * pool.page_bytes + pages.fill
-    pages.fill += size
-    return start
 
 
 @helper
@@ -179,7 +158,7 @@ def _add(pool: Record, source: int, fingerprint: int, base: int) -> int:
         retain(pool.frame_cells, base)
     frame = take(pool.frame_cells)
     entry = frame_at(pool, frame)
-    entry.start = _place(pool, max(size, 1))
+    entry.start = heap.place(pool, max(size, 1))
     entry.size, entry.base, entry.cost, entry.hash = size, base, cost, fingerprint
     copy(pool.heap + entry.start, data, size)
     _note(pool, frame, source)
@@ -190,6 +169,9 @@ def _add(pool: Record, source: int, fingerprint: int, base: int) -> int:
 def store_stack(pool: Record, stack: int, source: int, near: int) -> None:
     """Write the numbers of the frames at `source` to `stack`, sharing those that `near` has too."""
     for j in range(pool.stack):
+        if pool.encoded:
+            int32s(stack)[j] = encoded.store(pool, source + j * VALUE_BYTES)
+            continue
         frame_source = source + j * pool.frame_bytes
         fingerprint = codec.fingerprint(frame_source, pool.frame_bytes)
         frame = _find(pool, near, pool.stack if near else 0, frame_source, fingerprint)

@@ -36,7 +36,8 @@ EPISODE = _record(i8="newest end", i4="held before after unused")
 FINISHED_LIST, OPEN_LIST = 0, -1
 
 # One frame in a pool's heap. With a `base`, it holds only what differs from that frame, and `cost`
-# measures the work of decoding the whole chain.
+# measures the work of decoding the whole chain. In a pool of encoded values it is one piece of a
+# value: `base` is the next piece, and `cost` the number of pieces after it.
 FRAME = _record(i8="start", i4="size base cost hash")
 
 # Derived: which cells of an array are taken. An int32 for each cell follows: its number of users,
@@ -66,9 +67,12 @@ PLAIN, PAIRED, NEXT = 0, 1, 2
 
 # One value is `outer` runs, each of `stack` pieces of `inner` bytes: one piece from each frame.
 POOL = _record(
-    i8="offset paired stack outer inner frame_bytes page_bytes compress "
+    i8="offset paired stack outer inner frame_bytes page_bytes compress encoded lookup "
     "heap frames frame_count page_count frame_cells page_cells scratch known known_count"
 )
+
+# A text or a JPEG file in a write. Its bytes lie `offset` after this record.
+VALUE = _record(i8="offset size hash")
 
 # `nodes` is the address of the leaves; the offset of each level, in nodes, follows the record.
 TREE = _record(i8="nodes levels")
@@ -89,6 +93,7 @@ as_frame, as_cells, as_state = record_at(FRAME), record_at(CELLS), record_at(STA
 as_ring, as_streams, as_leaf = record_at(RING), record_at(STREAMS), record_at(LEAF)
 as_pool, as_tree, as_rule = record_at(POOL), record_at(TREE), record_at(RULE)
 as_plan, as_column = record_at(PLAN), record_at(COLUMN)
+as_value, VALUE_BYTES = record_at(VALUE), VALUE.itemsize
 
 EPISODE_BYTES, FRAME_BYTES, CELLS_BYTES = EPISODE.itemsize, FRAME.itemsize, CELLS.itemsize
 LEAF_BYTES, POOL_BYTES, TREE_BYTES = LEAF.itemsize, POOL.itemsize, TREE.itemsize

@@ -1,125 +1,106 @@
-"""One pass over a ring's rows that checks every stored index and counts what each one holds.
+"""Checking every stored index of a ring, and counting what each one holds.
 
-Whatever comes from a file passes through here, which is why the other kernels can trust it.
+Whatever comes from a file passes through here first.
 """
 
 from relive._jit import helper, long_kernel
-from relive.steps.kernels import frames
-from relive.steps.kernels.cells import users
-from relive.steps.kernels.memory import address_of, int32s, prefetch
-from relive.steps.kernels.records import (
-    FIRST,
-    LAST,
-    LIVE,
-    Record,
-    as_cells,
-    as_ring,
-    as_state,
-)
-from relive.steps.kernels.rows import episode_at, side_at, step_of
+from relive._tensors import Array
+from relive.steps.kernels.records import FIRST, LAST, LIVE, Record
 
 _FARTHEST = 2**62
 
 
 @helper
-def _count_stack(pool: Record, stack: int) -> bool:
-    heap_bytes = (as_cells(pool.page_cells).size - 1) * pool.page_bytes
-    for j in range(pool.stack):
-        frame, dependent_cost = int32s(stack)[j], frames.MAX_COST + 1
-        while True:
-            if not 0 < frame < as_cells(pool.frame_cells).size:
-                return False
-            entry = frames.frame_at(pool, frame)
-            if not 0 <= entry.cost < dependent_cost:
-                return False
-            users(pool.frame_cells)[frame] += 1
-            if users(pool.frame_cells)[frame] > 1:
-                break
-            if not (0 <= entry.start < heap_bytes and 0 <= entry.size <= pool.frame_bytes):
-                return False
-            if entry.start % pool.page_bytes + entry.size > pool.page_bytes:
-                return False
-            users(pool.page_cells)[frames.page_of(pool, frame)] += 1
-            if not entry.base:
-                break
-            frame, dependent_cost = entry.base, entry.cost
-    return True
+def _leads_to(step: Record, after: Record) -> bool:
+    """Whether `after`, which `step.next` points at, agrees that it comes next."""
+    expected = LIVE | FIRST if step.flags & LAST else LIVE
+    linked = after.previous == step.next and after.position == step.position + 1
+    return bool(linked and after.flags & (LIVE | FIRST) == expected)
 
 
 @helper
-def _count_frames(ring: Record, step: Record) -> bool:
-    for index in range(ring.pool_count):
-        pool = frames.pool_at(ring, index)
-        if not _count_stack(pool, address_of(step) + pool.offset):
-            return False
-        following = address_of(side_at(ring, step.side)) + pool.offset
-        if step.side and pool.paired and not _count_stack(pool, following):
-            return False
-    return True
-
-
-@helper
-def _count_side(ring: Record, step_id: int, newest: bool) -> bool:
-    """Claim a step's side entry, which the `newest` step of an episode must have."""
-    step = step_of(ring, step_id)
-    if not 0 < step.side < as_cells(ring.side_cells).size or users(ring.side_cells)[step.side]:
-        return False
-    users(ring.side_cells)[step.side] = 1
-    if not newest:
-        return True
-    episode, rank = episode_at(ring, step.side), side_at(ring, step.side).rank
-    episode.newest, episode.end = step_id, step.position
-    sound = 0 <= rank <= as_state(ring.state).ranks and 0 <= step.position < _FARTHEST
-    return bool(sound and (rank != 0) == (step.flags & LAST != 0))
-
-
-@helper
-def _count_episode(ring: Record, step_id: int) -> bool:
-    """Count an episode's steps, on reaching the oldest that is held."""
-    step = step_of(ring, step_id)
-    side, episode = side_at(ring, step.episode), episode_at(ring, step.episode)
-    episode.held = episode.end - step.position + 1
+def _may_start(side: Record, step: Record, step_id: int) -> bool:
+    """Whether `step` can be the oldest that is held of the episode that `side` describes."""
     if step.flags & FIRST:
         return bool(side.first == step_id and 0 <= side.start == step.position)
     return bool(0 <= side.first < step_id and 0 <= side.start < step.position)
 
 
 @long_kernel
-def scan(address: int) -> int:
-    """Count the users and episodes of every step, and return the id of a damaged one or -1.
+def count_steps(
+    steps: Array, oldest: int, head: int, ranks: int, sides: Array, users: Array, episodes: Array
+) -> tuple[int, int, int]:
+    """Go from the newest step to the oldest, filling the sides' `users` and their `episodes`.
 
-    Every link forward is checked against one back, so if they number the same, all are right.
+    Returns the id of a damaged step or -1, the number of live steps, and the first one's id. Every
+    link forward is checked against one back, so if they number the same, all are right.
     """
-    ring = as_ring(address)
-    state = as_state(ring.state)
-    oldest, head, live, unmatched = state.oldest, state.head, 0, 0
+    slot, live, first_live, unmatched = head % len(steps), 0, head, 0
     for step_id in range(head - 1, oldest - 1, -1):
-        step = step_of(ring, step_id)
-        prefetch(address_of(step) - 48 * ring.row_bytes)
-        flags, ahead, episode = step.flags, step.next, step.side
-        if not flags & LIVE:
+        slot = (slot or len(steps)) - 1
+        step = steps[slot]
+        if not step.flags & LIVE:
             continue
-        if not 0 <= ahead < head - step_id or step.previous < 0:
-            return step_id
-        if ahead:
-            after = step_of(ring, step_id + ahead)
-            expected = LIVE | FIRST if flags & LAST else LIVE
-            linked = after.previous == ahead and after.position == step.position + 1
-            if not linked or after.flags & (LIVE | FIRST) != expected:
-                return step_id
-            episode = episode if flags & LAST else after.episode
-        newest = not ahead or flags & LAST != 0
-        if (newest or step.side) and not _count_side(ring, step_id, newest):
-            return step_id
+        ended, episode = step.flags & LAST != 0, step.side
+        if not 0 <= step.next < head - step_id or step.previous < 0:
+            return step_id, 0, 0
+        if step.next:
+            ahead = slot + step.next
+            after = steps[ahead - len(steps) * (ahead >= len(steps))]
+            if not _leads_to(step, after):
+                return step_id, 0, 0
+            episode = episode if ended else after.episode
+        newest = ended or not step.next
+        if newest or step.side:
+            if not 0 < step.side < len(sides) or users[step.side]:
+                return step_id, 0, 0
+            users[step.side] = 1
+        if newest:
+            rank = sides[episode].rank
+            if not (0 <= rank <= ranks and (rank != 0) == ended and 0 <= step.position < _FARTHEST):
+                return step_id, 0, 0
+            episodes[episode].newest, episodes[episode].end = step_id, step.position
         if step.episode != episode:  # A needless store would dirty every page of a mapped file.
             step.episode = episode
         follows = 0 < step.previous <= step_id - oldest
-        if (flags & FIRST or not follows) and not _count_episode(ring, step_id):
-            return step_id
-        if ring.pool_count and not _count_frames(ring, step):
-            return step_id
-        live, unmatched = live + 1, unmatched + follows - (ahead != 0)
-    state.live = live
-    while state.oldest < head and not step_of(ring, state.oldest).flags & LIVE:
-        state.oldest += 1
-    return oldest if unmatched else -1
+        if step.flags & FIRST or not follows:
+            if not _may_start(sides[episode], step, step_id):
+                return step_id, 0, 0
+            episodes[episode].held = episodes[episode].end - step.position + 1
+        live, first_live, unmatched = live + 1, step_id, unmatched + follows - (step.next != 0)
+    return oldest if unmatched else -1, live, first_live
+
+
+@long_kernel
+def count_frames(
+    numbers: Array,
+    frames: Array,
+    frame_users: Array,
+    page_users: Array,
+    page_bytes: int,
+    largest: int,
+    most_cost: int,
+) -> bool:
+    """Count the users of the frames `numbers`, of their bases and of their pages. False if damaged.
+
+    A frame has at most `largest` bytes. Costs fall along a chain, so it cannot be a circle.
+    """
+    heap_bytes = (len(page_users) - 1) * page_bytes
+    for number in numbers:
+        frame, cost_before = number, most_cost + 1
+        while True:
+            if not (0 < frame < len(frames) and 0 <= frames[frame].cost < cost_before):
+                return False
+            entry = frames[frame]
+            frame_users[frame] += 1
+            if frame_users[frame] > 1:
+                break
+            if not (0 <= entry.start < heap_bytes and 0 <= entry.size <= largest):
+                return False
+            if entry.start % page_bytes + entry.size > page_bytes:
+                return False
+            page_users[entry.start // page_bytes + 1] += 1
+            if not entry.base:
+                break
+            frame, cost_before = entry.base, entry.cost
+    return True

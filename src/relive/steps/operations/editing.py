@@ -18,7 +18,6 @@ from relive.steps.state.refusals import frozen, refusal
 from relive.steps.state.relayout import trimmed
 from relive.steps.state.settings import FIRST_ROOM, optional_count
 from relive.steps.values import casts
-from relive.steps.values.packing import stored_form
 
 
 @locked
@@ -32,14 +31,15 @@ def update(handle: Handle, ids: Array, values: Mapping[str, Any]) -> int:
                 f"update cannot change '{name}', which would move an episode's end. "
                 "Use end_episode or remove."
             )
-    found, parts = schema.flatten(values, partial=True), []
+    found = schema.flatten(values, partial=True)
     for position, value in found.items():
         leaf = schema.leaves[position]
-        array = casts.numeric(leaf.name, value)
-        if array.shape == leaf.shape:
-            array = np.broadcast_to(array, ids.shape + leaf.shape)
-        parts.append(stored_form(leaf, ids.shape, array))
-    block = b"".join(parts)
+        array = found[position] = casts.as_array(leaf.name, value)
+        one_step = leaf.stack_shape if leaf.encoded and array.dtype == object else leaf.shape
+        if array.shape == one_step:
+            found[position] = np.broadcast_to(array, ids.shape + one_step)
+    block = handle.ring.packer.join(found, ids.shape)
+    handle.make_room_for(block)
     while True:
         ring = handle.ring
         leaves = ring.layout.leaf_table(found, ring.pools).tobytes()

@@ -7,6 +7,7 @@ import numpy as np
 
 from relive._tensors import Array
 from relive.steps.kernels.frames import read_stacks
+from relive.steps.operations.decoding import read_images, read_texts
 from relive.steps.state.ring import Ring
 from relive.steps.values.fields import Leaf
 
@@ -18,6 +19,10 @@ def read_pool(ring: Ring, pool: int, leaf: Leaf, numbers: list[Array]) -> list[A
 
     `numbers` is all that one call needs from this pool: that of x, and then that of next_x.
     """
+    if leaf.is_text:
+        return [read_texts(ring, pool, leaf, each) for each in numbers]
+    if leaf.encoded:
+        return read_images(ring, pool, leaf, numbers)
     values = [np.empty(each.shape[:-1] + leaf.shape, leaf.dtype) for each in numbers]
     for arguments in _in_pairs(numbers, values):
         read_stacks(ring.pools[pool], *arguments)

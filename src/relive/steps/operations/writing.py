@@ -83,7 +83,7 @@ def _skips_none(mask: Any, shape: Shape) -> bool:
 def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, stream: int) -> int:
     """The usual write: its first id, or a negative number if it needs the care of `_append`."""
     packer = handle.ring.packer
-    if handle.rate is not None or not packer.positions:
+    if handle.rate is not None or not packer.positions or packer.encodes:
         return -1
     block = packer.pack(values, shape)
     if packer.schema.float_flags:
@@ -174,6 +174,7 @@ def _write(
     """Call the kernel until it has all that it needs, and return the first id."""
     cell, each = (cells, 0) if isinstance(cells, int) else (0, address(cells))
     given = 0 if priorities is None else address(priorities)
+    handle.make_room_for(block)
     while True:
         ring = handle.ring
         result = write(ring.address, block, count, cell, each, given, online, ring.pooled)

@@ -1,5 +1,6 @@
 """`path=`: a buffer whose arrays are mapped files, which any process can open."""
 
+import mmap
 import os
 import weakref
 from collections.abc import Callable
@@ -54,6 +55,11 @@ class MappedHandle(Handle):
         super().install(ring)
         self.lock.words = ring.arrays["state"].view(np.int64).data
         self.lock.generation = int(ring.state["generation"])
+        if any(leaf.compress == "jpeg" for leaf in ring.schema.leaves):
+            # Such a buffer may be far larger than memory, and a draw needs only bits of these.
+            for name, array in ring.arrays.items():
+                if name.startswith(("rows", "sides", "frames")):
+                    arrays.advise(array, mmap.MADV_RANDOM, [(0, len(array))])
         if self._presence is None and not self.read_only:  # What `retiring` looks for.
             self._presence = FileLock(array_file(self.path, "state"), os.O_RDONLY)
             self._presence.acquire(shared=True)

@@ -19,7 +19,7 @@ from relive.steps.state.settings import Settings
 
 ARRAY_FILE = re.compile(
     r"(state|rows|sides|side_cells|episodes|log|journal|priorities|tree"
-    r"|(frames|frame_cells|heap|page_cells)-\d+)\.relive"
+    r"|(frames|frame_cells|heap|page_cells|lookup)-\d+)\.relive"
 )
 
 

@@ -1,5 +1,6 @@
 """Plain memory: allocating it, and the small structures that kernels keep in it."""
 
+import mmap
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -53,6 +54,17 @@ def copy_spans(target: Array, source: Array, spans: Iterable[Span]) -> Array:
     return target
 
 
+def advise(array: Array, advice: int, spans: Iterable[Span]) -> None:
+    """Tell the system how these bytes of a mapped file will be used."""
+    owner: Any = array
+    while not isinstance(owner, mmap.mmap):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    for start, stop in spans:
+        if 0 <= start < stop <= len(array):
+            first = start - start % mmap.PAGESIZE
+            owner.madvise(advice, first, stop - first)
+
+
 def runs(marks: Array, unit: int) -> list[Span]:
     """The runs of True in `marks`, each mark being `unit` bytes wide."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)) * unit
@@ -91,10 +103,10 @@ class Cells:
         """A bool for each cell up to the highest that has been given out."""
         return self.users[: self.top + 1] > 0
 
-    def size_for(self, wanted: int) -> int:
-        """A size that leaves room for `wanted` more cells: this one, or one well above it."""
+    def size_for(self, wanted: int, spare: float = 0.5) -> int:
+        """A size that leaves room for `wanted` more cells: this one, or one `spare` above it."""
         needed = int(self.head["taken"]) + wanted + 1
-        return self.size if needed <= self.size else max(needed, self.size * 3 // 2)
+        return self.size if needed <= self.size else max(needed, int(self.size * (1 + spare)))
 
     def chain_free(self) -> None:
         """After the users have been counted from zeros, list the cells that have none."""

@@ -9,7 +9,7 @@ from typing import Any
 from relive.errors import ArgumentError
 from relive.steps.kernels.priorities import reweigh
 from relive.steps.samplers import Prioritized, Sampler, Uniform
-from relive.steps.state import arrays, locks, rebuild
+from relive.steps.state import arrays, encoded, locks, rebuild
 from relive.steps.state import ring as rings
 from relive.steps.state.interrupts import locked
 from relive.steps.state.rate_limiter import Admission
@@ -99,6 +99,12 @@ class Handle:
             self.reshape(replace(settings, room=room))
         old = self.ring
         self.grow(rings.array_sizes(old.settings, old.sizes_with_room(steps)))
+
+    def make_room_for(self, block: bytes) -> None:
+        """Grow, so that the texts and JPEG files in a write's block are sure to fit."""
+        if self.ring.layout.encoded and (larger := encoded.sizes_for(self.ring, block)):
+            self.check_writable()
+            self.grow(rings.array_sizes(self.ring.settings, self.ring.sizes | larger))
 
     def grow(self, sizes: dict[str, int]) -> None:
         old = self.ring

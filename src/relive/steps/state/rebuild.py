@@ -6,10 +6,10 @@ import numpy as np
 
 from relive._tensors import Array
 from relive.errors import FormatError
-from relive.steps.kernels import frames, priorities
-from relive.steps.kernels.records import EPISODE, FINISHED_LIST, OPEN_LIST
+from relive.steps.kernels import frames, priorities, scan
+from relive.steps.kernels.records import EPISODE, FINISHED_LIST, LIVE, OPEN_LIST
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
-from relive.steps.kernels.scan import scan
+from relive.steps.state import encoded
 from relive.steps.state.ring import Ring, is_primary
 
 
@@ -22,15 +22,41 @@ def derive(ring: Ring) -> None:
         raise FormatError("its counters are out of range")
     state["oldest"] = max(oldest, head - ring.slots + 1)
     state["lap"], state["live"] = head - head % ring.slots, 0
-    damaged = scan(ring.address) if head > oldest else -1
+    damaged = _count_steps(ring) if head > oldest else -1
     if damaged < 0 and head > oldest and ring.settings.prioritized:
         damaged = priorities.reweigh(ring.address)
     if damaged >= 0:
         raise FormatError(f"step {damaged} does not agree with what is stored around it")
+    for pool in range(len(ring.pools) if state["live"] else 0):
+        _count_frames(ring, pool)
     for cells in ring.all_cells:
         cells.chain_free()
     _list_episodes(ring)
     outdate_indexes(ring)
+
+
+def _count_steps(ring: Ring) -> int:
+    """The id of a damaged step, or -1."""
+    state, users = ring.state, ring.side_cells.users
+    counters = (int(state[name]) for name in ("oldest", "head", "ranks"))
+    damaged, live, first = scan.count_steps(
+        ring.steps, *counters, ring.sides, users, episode_table(ring)
+    )
+    if damaged < 0:
+        state["live"], state["oldest"] = live, first
+    return damaged
+
+
+def _count_frames(ring: Ring, index: int) -> None:
+    pool, (frame_cells, page_cells) = ring.layout.pools[index], ring.pool_cells[index]
+    live = ring.in_order(ring.steps["flags"]) & LIVE != 0
+    used = [ring.in_order(ring.frame_numbers("rows", index))[live]]
+    if pool.paired:
+        used.append(ring.frame_numbers("sides", index)[ring.side_cells.users > 0])
+    arrays = ring.frames(index), frame_cells.users, page_cells.users
+    limits = pool.page_bytes, pool.frame_bytes, 2**31 if pool.encoded else frames.MAX_COST
+    if not all(scan.count_frames(numbers.ravel(), *arrays, *limits) for numbers in used):
+        raise FormatError("a step's frames do not agree with what is stored around them")
 
 
 def _tuning_is_sound(ring: Ring) -> bool:
@@ -124,9 +150,15 @@ def problems(ring: Ring, *, values: bool = True) -> list[str]:
         for name, (kept, derived) in found.items()
         if not np.array_equal(kept, derived)
     ]
-    if values and (damaged := sum(frames.count_damaged(pool) for pool in twin.pools)):
-        listed.append(f"{damaged} frames have changed since they were written.")
+    if values and (damaged := sum(_count_damaged(twin, pool) for pool in range(len(twin.pools)))):
+        listed.append(f"{damaged} frames or texts have changed since they were written.")
     return listed
+
+
+def _count_damaged(ring: Ring, pool: int) -> int:
+    if ring.layout.pools[pool].encoded:
+        return encoded.count_damaged(ring, pool)
+    return frames.count_damaged(ring.pools[pool])
 
 
 def _users(ring: Ring) -> Array:

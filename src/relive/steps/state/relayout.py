@@ -2,25 +2,37 @@
 
 import numpy as np
 
-from relive.steps.state import arrays
+from relive.steps.kernels.records import FRAME
+from relive.steps.state import arrays, encoded
 from relive.steps.state.rebuild import derive
 from relive.steps.state.ring import Ring, array_sizes, build, is_primary
 from relive.steps.state.settings import Settings
+from relive.steps.values.layout import TEXT_PAGE_BYTES
 
 
 def relaid(ring: Ring, settings: Settings) -> Ring:
     """A ring in memory with the newest steps of `ring`, under another room or with more leaves."""
     state = ring.arrays["state"].copy()
-    wanted = array_sizes(settings, ring.sizes)
+    least, added = ring.sizes, settings.schema.leaves[len(ring.schema.leaves) :]
+    texts = dict(
+        enumerate((leaf.default or b"" for leaf in added if leaf.is_text), len(ring.pools))
+    )
+    for pool, text in texts.items():
+        count = encoded.piece_count(text, TEXT_PAGE_BYTES)
+        least[f"frames-{pool}"] = (count + 1) * FRAME.itemsize
+        least[f"heap-{pool}"] = count * TEXT_PAGE_BYTES
+    wanted = array_sizes(settings, least)
     kept = {
         name: array
         for name, array in ring.arrays.items()
         if is_primary(name) and name not in ("rows", "priorities") and len(array) == wanted[name]
     }
-    new = build(settings, ring.sizes, {**kept, "state": state})
+    new = build(settings, least, {**kept, "state": state})
     for name in ring.arrays.keys() - {*kept, "rows", "priorities"}:
         if is_primary(name):
             arrays.copy_spans(new.arrays[name], ring.arrays[name], ring.spans(name))
+    for pool, text in texts.items():
+        encoded.start_pool(new, pool, text)
     _copy_rows(ring, new)
     derive(new)
     return new
@@ -29,7 +41,8 @@ def relaid(ring: Ring, settings: Settings) -> Ring:
 def _copy_rows(old: Ring, new: Ring) -> None:
     head, end = int(old.state["head"]), old.layout.end
     added = new.schema.leaves[len(old.schema.leaves) :]
-    defaults = np.frombuffer(b"".join(leaf.default or b"" for leaf in added), np.uint8)
+    stored = (np.int32(1).tobytes() if leaf.is_text else leaf.default or b"" for leaf in added)
+    defaults = np.frombuffer(b"".join(stored), np.uint8)
     source, target = (ring.arrays["rows"].reshape(ring.slots, -1) for ring in (old, new))
     step_id = max(int(old.state["oldest"]), head - new.slots + 1)
     while step_id < head:

@@ -9,6 +9,7 @@ import numpy as np
 from relive._tensors import Array
 from relive.steps.kernels import codec, frames, records
 from relive.steps.kernels.bounds import check_counters
+from relive.steps.kernels.encoded import LOOKUP_HEADER
 from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.read import SUMS
 from relive.steps.kernels.records import EPISODE, FRAME, LIVE, POOL, RING, SIDE, STATE, STEP
@@ -49,7 +50,8 @@ def array_sizes(settings: Settings, least: Mapping[str, int]) -> dict[str, int]:
         sizes |= {"priorities": 8 * slots, "tree": arrays.tree_bytes(slots)}
     for index, pool in enumerate(layout.pools):
         # A step brings one new frame, and a few more at each reset. What compresses is unknown.
-        expected = 1 if pool.compress or not settings.capacity else slots + slots // 16
+        unknown = pool.compress or pool.encoded or not settings.capacity
+        expected = 1 if unknown else slots + slots // 16
         count = max(expected + 1, -(-least.get(f"frames-{index}", 0) // FRAME.itemsize))
         pages = max(expected, -(-least.get(f"heap-{index}", 0) // pool.page_bytes))
         sizes |= {
@@ -58,6 +60,8 @@ def array_sizes(settings: Settings, least: Mapping[str, int]) -> dict[str, int]:
             f"heap-{index}": pages * pool.page_bytes,
             f"page_cells-{index}": Cells.nbytes(pages + 1),
         }
+        if pool.encoded:
+            sizes[f"lookup-{index}"] = LOOKUP_HEADER + 2 * 4 * count
     return sizes
 
 
@@ -125,6 +129,7 @@ class Ring:
                 page_count=self.pool_cells[index][1].size - 1,
                 frame_cells=self.pool_cells[index][0].address,
                 page_cells=self.pool_cells[index][1].address,
+                lookup=address(self.arrays[f"lookup-{index}"]) if pool.encoded else 0,
                 scratch=self._own(arrays.zeros(scratch)),
                 known=self._own(arrays.zeros(3 * 16 * pool.stack)),
             )[0]
@@ -176,7 +181,10 @@ class Ring:
         for index, pool in enumerate(self.layout.pools):
             frame_cells, page_cells = self.pool_cells[index]
             count = steps * pool.stack * (1 + pool.paired)
-            pages = page_cells.size_for(count // (pool.page_bytes // pool.frame_bytes) + 1) - 1
+            pages = count // (pool.page_bytes // pool.frame_bytes) + 1
+            if pool.encoded:  # Its room depends on the values: see `encoded.sizes_for`.
+                count = pages = 0
+            pages = page_cells.size_for(pages) - 1
             least[f"frames-{index}"] = frame_cells.size_for(count) * FRAME.itemsize
             least[f"heap-{index}"] = pages * pool.page_bytes
         return least
@@ -214,6 +222,19 @@ class Ring:
         shape = (self.slots, leaf.nbytes // leaf.dtype.itemsize)
         strides = (self.layout.row_bytes, leaf.dtype.itemsize)
         return np.ndarray(shape, leaf.dtype, self.arrays["rows"], place.offset, strides)
+
+    def frames(self, pool: int) -> Array:
+        return self.arrays[f"frames-{pool}"].view(FRAME)
+
+    def frame_numbers(self, name: str, pool: int) -> Array:
+        """A view of the numbers of a pool's frames in each of the "rows" or the "sides"."""
+        place, headers = self.layout.pools[pool], self.steps if name == "rows" else self.sides
+        shape, strides = (len(headers), place.stack), (headers.strides[0], 4)
+        return np.ndarray(shape, np.int32, self.arrays[name], place.offset, strides)
+
+    @property
+    def is_mapped(self) -> bool:
+        return bool(self.record["journal"][0])
 
     def ids(self) -> Array:
         check_counters(self.address)

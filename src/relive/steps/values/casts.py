@@ -12,10 +12,36 @@ from relive.errors import FieldError
 NUMERIC = "biufc"
 
 
+def as_array(name: str, value: Any) -> Array:
+    """`value` as an array of numbers or bools, or else of objects if it holds text or bytes."""
+    array = _converted(name, value)
+    if array.dtype == object and (not array.size or isinstance(array.flat[0], str | bytes)):
+        return array
+    return _numbers(name, value, array)
+
+
 def numeric(name: str, value: Any) -> Array:
     """`value` as an array of numbers or bools."""
+    return _numbers(name, value, _converted(name, value))
+
+
+def texts(name: str, value: Any) -> Array:
+    """`value` as an array of objects, each of which is a `str`."""
+    array = _converted(name, value)
+    for item in array.flat:
+        if not isinstance(item, str):
+            raise FieldError(
+                f"'{name}' holds text, so it cannot take {reprlib.repr(item)}. Give a str for "
+                'each step, or bytes only to a Field(shape=..., compress="jpeg").'
+            )
+    return array.astype(object, copy=False)
+
+
+def _converted(name: str, value: Any) -> Array:
+    """Text stays in objects: NumPy's own strings drop a final NUL, and make text of numbers."""
     try:
-        array = to_numpy(value)
+        array = None if isinstance(first_item(value), str | bytes) else to_numpy(value)
+        return np.array(value, object) if array is None or array.dtype.kind in "UST" else array
     except RecursionError:
         raise FieldError(
             f"'{name}' is a list that contains itself, or has more axes than an array can."
@@ -25,6 +51,9 @@ def numeric(name: str, value: Any) -> Array:
             f"'{name}' is not an array of one shape: {reprlib.repr(value)}. "
             "Pad it to a fixed shape, or give its parts as a dict."
         ) from error
+
+
+def _numbers(name: str, value: Any, array: Array) -> Array:
     if array.dtype.kind not in NUMERIC:
         raise FieldError(
             f"'{name}' must hold numbers of at most 64 bits or bools, not {reprlib.repr(value)}. "

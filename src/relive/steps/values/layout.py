@@ -9,13 +9,14 @@ import numpy as np
 from relive._tensors import Array
 from relive.errors import FieldError
 from relive.steps.kernels.memory import CACHE_LINE
-from relive.steps.kernels.records import HEADER, LEAF, NEXT, PAIRED, PLAIN
+from relive.steps.kernels.records import HEADER, LEAF, NEXT, PAIRED, PLAIN, VALUE_BYTES
 from relive.steps.values.fields import Leaf
 from relive.steps.values.schema import Schema, twin
 
 LARGEST_IN_ROW = 768
 MAX_LEAF_BYTES = 2**30
 FRAMES_PER_PAGE = 16
+TEXT_PAGE_BYTES, JPEG_PAGE_BYTES = 2**10, 2**14
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class PoolShape:
     frame_bytes: int
     page_bytes: int
     compress: bool
+    encoded: bool = False
 
 
 class Layout:
@@ -67,6 +69,7 @@ class Layout:
         aligned = round_up(self.end, CACHE_LINE)
         self.row_bytes = aligned if aligned <= 1.25 * self.end else round_up(self.end, 8)
         self.side_bytes = round_up(HEADER + self.pair_bytes, 8)
+        self.encoded = any(pool.encoded for pool in self.pools)
 
     def _place(self, position: int, role: int) -> None:
         leaf = self.schema.leaves[position]
@@ -75,6 +78,7 @@ class Layout:
                 f"'{leaf.name}' takes {leaf.nbytes:,} bytes a step, and the limit is "
                 f"{MAX_LEAF_BYTES:,}. If this is many steps, write them with extend."
             )
+        leaf.check_encodable()
         size, pool = leaf.nbytes, None
         if self._is_pooled(leaf):
             shape = _pool_shape(leaf, self.end, role == PAIRED)
@@ -84,6 +88,8 @@ class Layout:
         self.end += size
 
     def _is_pooled(self, leaf: Leaf) -> bool:
+        if leaf.encoded:
+            return True
         if leaf.default is not None or leaf.path[0] in ("reward", *self.schema.flag_names):
             return False
         return leaf.nbytes > (LARGEST_IN_ROW if leaf.stack_axis is None else 0)
@@ -95,18 +101,23 @@ class Layout:
             leaf, place = self.schema.leaves[position], self.places[position]
             pool = 0 if place.pool is None else pools[place.pool]
             is_float = leaf.dtype.kind == "f"
+            nbytes = VALUE_BYTES * math.prod(leaf.stack_shape) if leaf.encoded else leaf.nbytes
             records.append(
-                (place.offset, place.size, source, leaf.nbytes, pool, place.role, is_float, 0)
+                (place.offset, place.size, source, nbytes, pool, place.role, is_float, 0)
             )
             if place.role == NEXT:
                 twins[place.offset, place.size] = source
-            source += leaf.nbytes
+            source += nbytes
         table = np.array(records, LEAF)
         table["twin"] = [twins.get(record[:2], 0) for record in records]
         return table
 
 
 def _pool_shape(leaf: Leaf, offset: int, paired: bool) -> PoolShape:
+    if leaf.encoded:  # Its frames are the pieces of values, of at most a page each.
+        stack = math.prod(leaf.stack_shape)
+        page = TEXT_PAGE_BYTES if leaf.is_text else JPEG_PAGE_BYTES
+        return PoolShape(offset, paired, stack, 1, page, page, page, compress=False, encoded=True)
     stack = outer = 1
     if leaf.stack_axis is not None:
         stack, outer = leaf.shape[leaf.stack_axis], math.prod(leaf.shape[: leaf.stack_axis])

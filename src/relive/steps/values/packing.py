@@ -1,6 +1,5 @@
 """Checking a write's values and joining them into the one block that the kernels take."""
 
-import math
 import struct
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relive.steps.values import encoding
 from relive.steps.values.fields import Leaf
 from relive.steps.values.layout import Layout
 
@@ -43,13 +43,14 @@ class Packer:
     def __init__(self, layout: Layout) -> None:
         self.schema = layout.schema
         self.positions = list(layout.places)
+        self.layout, self.encodes = layout, layout.encoded
         self._flat = all(len(leaf.path) == 1 for leaf in self.schema.leaves)
         self._recipes: dict[tuple[int, ...], list[tuple[Any, ...]]] = {}
 
     def pack(self, values: Mapping[Any, Any], leading: tuple[int, ...]) -> bytes:
         recipe = self._recipes.get(leading) or self._recipe(leading)
         given = values if self._flat else self.schema.flatten(values)
-        if len(given) == len(recipe):
+        if len(given) == len(recipe) and not self.encodes:
             try:
                 parts = []
                 for key, dtype, shape, scalars, convert in recipe:
@@ -65,14 +66,19 @@ class Packer:
         return self._pack_slowly(values, leading)
 
     def _pack_slowly(self, values: Mapping[str, Any], leading: tuple[int, ...]) -> bytes:
-        found, parts = self.schema.flatten(values), []
-        for position in self.positions:
-            leaf = self.schema.leaves[position]
-            if position in found:
-                parts.append(stored_form(leaf, leading, found[position]))
-            else:
-                parts.append((leaf.default or b"") * math.prod(leading))
-        return _join(parts)
+        found = self.schema.flatten(values)
+        for position, leaf in enumerate(self.schema.leaves):
+            if position not in found:
+                found[position] = np.broadcast_to(leaf.default_value, leading + leaf.shape)
+        return self.join({position: found[position] for position in self.positions}, leading)
+
+    def join(self, values: Mapping[int, Any], leading: tuple[int, ...]) -> bytes:
+        """The block of just these leaves, by their positions, in this order."""
+        parts = dict(values)
+        for position, value in values.items():
+            if not (leaf := self.schema.leaves[position]).encoded:
+                parts[position] = stored_form(leaf, leading, value)
+        return encoding.join(self.layout, parts, leading) if self.encodes else _join(parts.values())
 
     def _recipe(self, leading: tuple[int, ...]) -> list[tuple[Any, ...]]:
         recipe = []

@@ -57,7 +57,7 @@ class Schema:
         for name in self.flag_names:
             position = self.position(name)
             leaf = None if position is None else self.leaves[position]
-            if leaf is None or leaf.nbytes != leaf.dtype.itemsize or leaf.dtype.kind == "c":
+            if leaf is None or leaf.nbytes != leaf.dtype.itemsize or leaf.dtype.kind in "cO":
                 raise FieldError(
                     f"'{name}' ends an episode, so it must be one bool for each step. Write many "
                     "steps with extend or add_vector, or give this field another name."
@@ -155,7 +155,7 @@ class Schema:
         if name in self.tree:
             raise FieldError(f"'{name}' is a field already. Change its values with update.")
         casts_of = zip(added.leaves, added.flatten({name: default}).values(), strict=True)
-        leaves = [replace(leaf, default=leaf.cast(value).tobytes()) for leaf, value in casts_of]
+        leaves = [leaf.with_default(value) for leaf, value in casts_of]
         schema = Schema([*self.leaves, *leaves])
         if (schema.paired, schema.flag_names) != (self.paired, self.flag_names):
             raise FieldError(
@@ -171,7 +171,9 @@ def leading_shape(values: Mapping[str, Any], axes: int) -> tuple[int, ...]:
     if type(first) is np.ndarray and first.ndim >= axes:
         return first.shape[:axes]
     for path, value in _trees.leaves(values, strict=True):
-        shape = tuple(value.shape) if is_tensor(value) else casts.numeric(dotted(path), value).shape
+        shape = (
+            tuple(value.shape) if is_tensor(value) else casts.as_array(dotted(path), value).shape
+        )
         if len(shape) < axes and shape != (0,):
             raise _no_leading_axes(path, shape, axes)
         return (*shape, 0)[:axes]
@@ -193,7 +195,7 @@ def twin(path: Path) -> Path:
 
 
 def _first_leaf(path: Path, value: Any, leading_axes: int) -> Leaf:
-    array = casts.numeric(dotted(path), value)
+    array = casts.as_array(dotted(path), value)
     if array.ndim < leading_axes:
         raise _no_leading_axes(path, array.shape, leading_axes)
     dtype = np.dtype(np.float32) if path[0] == "reward" else casts.natural_dtype(value, array)
