@@ -12,13 +12,14 @@ import time
 
 import numpy as np
 import pytest
-import simplejpeg
-from PIL import Image
 
 import relive
 from relive import ArgumentError, Field, FieldError, FormatError, IdError, ReplayBuffer
 from relive.steps import jpeg_bytes
 from tests.steps.support import FORK, exit_code, refused, state
+
+simplejpeg = pytest.importorskip("simplejpeg")
+Image = pytest.importorskip("PIL.Image")
 
 JPEG = {"obs": Field(compress="jpeg")}
 TEXTS = ["", "pick up the cup", "ends in NUL\0", "\0", "naïve 🤖", "lone \ud800", "long " * 2000]

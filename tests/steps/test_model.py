@@ -21,6 +21,14 @@ KINDS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _needs(layout, home):
+    if home == "device":
+        pytest.importorskip("torch")
+    if layout == "jpeg":
+        pytest.importorskip("simplejpeg")
+
+
 @pytest.mark.parametrize(("layout", "home"), KINDS)
 def test_short_histories_at_small_capacities(layout, home):
     examples = settings().max_examples // (2 if (layout, home) == KINDS[0] else 8)
