@@ -38,9 +38,9 @@ def derive(ring: Ring) -> None:
 def _count_steps(ring: Ring) -> int:
     """The id of a damaged step, or -1."""
     state, users = ring.state, ring.side_cells.users
-    counters = (int(state[name]) for name in ("oldest", "head", "ranks"))
+    oldest, head, ranks = (int(state[name]) for name in ("oldest", "head", "ranks"))
     damaged, live, first = scan.count_steps(
-        ring.steps, *counters, ring.sides, users, episode_table(ring)
+        ring.steps, oldest, head, ranks, ring.sides, users, episode_table(ring)
     )
     if damaged < 0:
         state["live"], state["oldest"] = live, first

@@ -124,7 +124,8 @@ def _pool_shape(leaf: Leaf, offset: int, paired: bool) -> PoolShape:
     frame_bytes = leaf.nbytes // stack
     page_bytes = frame_bytes * (FRAMES_PER_PAGE if leaf.compress else 1)
     inner = frame_bytes // outer
-    return PoolShape(offset, paired, stack, outer, inner, frame_bytes, page_bytes, leaf.compress)
+    compress = bool(leaf.compress)
+    return PoolShape(offset, paired, stack, outer, inner, frame_bytes, page_bytes, compress)
 
 
 def round_up(number: int, multiple: int) -> int:
