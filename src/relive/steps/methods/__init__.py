@@ -1,0 +1,1 @@
+"""The methods of `ReplayBuffer`, by subject. Each checks its arguments and delegates."""
