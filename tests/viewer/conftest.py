@@ -3,6 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.episodes.conftest import cluster, make_store, new_url, store  # noqa: F401
 from tests.support import missing_service
 from tests.viewer.browser import find_chromium, launch
 

@@ -2,11 +2,13 @@
 
 import html
 import http.client
+import json
 import re
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
+import pytest
 
 import relive
 
@@ -24,15 +26,25 @@ class Answer:
     def rows(self, element_id):
         """The cells of the first table at or after the element with this id, without its head."""
         table = self.body.decode().split(f'id="{element_id}"')[1].split("</table>")[0]
-        rows = re.findall(r"<tr>(.*?)</tr>", table.split("</thead>")[-1], re.DOTALL)
+        rows = re.findall(r"<tr[^>]*>(.*?)</tr>", table.split("</thead>")[-1], re.DOTALL)
         return [list(map(visible, re.split(r"</t[hd]>", row)[:-1])) for row in rows]
 
     def links(self):
-        return set(map(html.unescape, re.findall(r'(?:href|src)="(/[^"]*)"', self.body.decode())))
+        return set(map(html.unescape, re.findall(r'(?:href|src)="(/[^"#]*)', self.body.decode())))
+
+    def marks(self):
+        return list(map(html.unescape, re.findall(r"<mark>(.*?)</mark>", self.body.decode())))
 
 
 def visible(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+    unmarked = re.sub(r"</?mark>", "", markup)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", unmarked)).split())
+
+
+def readings(answer):
+    """For each chart, the text of its points."""
+    found = re.findall(r'data-readings="([^"]*)"', answer.body.decode())
+    return [[point[3] for point in json.loads(html.unescape(text))] for text in found]
 
 
 def get(url, path="/", /, *, method="GET", headers=None, **query):
@@ -63,6 +75,15 @@ def _form(path):
     return re.sub(r"=[^&]*", "", path)
 
 
+def tab_to(page, selector):
+    """Press Tab until the focus is on that element."""
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"Tab never reaches {selector}")
+
+
 def graded_store(url=None):
     """Groups g0 to g29 of 4 attempts. In group n, the first n % 5 succeed."""
     store = relive.EpisodeStore(url)
@@ -80,6 +101,33 @@ def graded_store(url=None):
         for attempt in range(4)
     )
     return store
+
+
+def said(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def called(name, result="ok", **arguments):
+    """The two messages of a call to a tool."""
+    call = {"id": "c", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return [said("assistant", None, tool_calls=[call]), said("tool", result, tool_call_id="c")]
+
+
+def robot_buffer(steps, capacity=1000, side=224, **options):
+    """One open episode with two cameras, whose brightness is the step's number."""
+    buffer = relive.ReplayBuffer(capacity, **options)
+    add_robot_steps(buffer, steps, side)
+    return buffer
+
+
+def add_robot_steps(buffer, count, side=224):
+    time = buffer.stats()["added"] + np.arange(count)
+    frames = np.broadcast_to(
+        (time % 256).astype(np.uint8)[:, None, None, None], (count, side, side, 3)
+    )
+    state = np.sin(time[:, None] / 9 + np.arange(26), dtype=np.float32)
+    sensors = {f"sensor{number}": state for number in range(3)}
+    buffer.extend(obs={"left": frames, "right": frames, "state": state}, action=state, **sensors)
 
 
 def add_episode(buffer, rewards, ending=None, stream=0):

@@ -6,28 +6,27 @@ import re
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
-import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 import relive
 from tests.support import real_data
-from tests.viewer.support import add_episode, crawl, graded_store, mixed_buffer
+from tests.viewer.support import (
+    add_episode,
+    called,
+    crawl,
+    graded_store,
+    mixed_buffer,
+    robot_buffer,
+    said,
+    tab_to,
+)
 
 MARKUP = '"><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7 * 7 }}'
 
 
 def query(page):
     return {name: value for name, (value,) in parse_qs(urlsplit(page.url).query).items()}
-
-
-def tab_to(page, selector):
-    """Press Tab until the focus is on that element."""
-    for _ in range(80):
-        page.keyboard.press("Tab")
-        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
-            return
-    pytest.fail(f"Tab never reaches {selector}")
 
 
 def test_tau_bench_reads_from_the_overview_to_a_tool_call(page, view):
@@ -40,10 +39,8 @@ def test_tau_bench_reads_from_the_overview_to_a_tool_call(page, view):
 
     page.goto(page.url.replace("groups?informative=1", "group?task=1"))
     expect(page.locator(".advantage")).to_have_text(["+1.5", "-0.5", "-0.5", "-0.5"])
-    boxes = [attempt.bounding_box() for attempt in page.locator(".attempt").all()]
-    assert len({box["y"] for box in boxes}) == 1
 
-    page.locator(".attempt .id").first.click()
+    page.locator("#attempts .id").first.click()
     (chat,) = [r["traj"] for r in json.loads(path.read_text()) if r["task_id"] == 1 and r["reward"]]
     calls = [call["function"]["name"] for m in chat for call in m.get("tool_calls") or ()]
     expect(page.locator(".call .name")).to_have_text(calls)
@@ -57,6 +54,23 @@ def test_tau_bench_reads_from_the_overview_to_a_tool_call(page, view):
     page.get_by_text("Show all 6,155 characters").click()
     expect(policy).to_be_visible()
     assert policy.text_content() == chat[0]["content"]
+
+
+def test_the_first_screen_of_a_group_shows_where_its_attempts_part(page, view):
+    page.goto(view(real_data("tau-bench/gpt-4o-airline.json")) + "group?task=31")
+    expect(page.locator("#parting mark")).to_have_text(["9HBUV8", "D1EW9B"])
+    wrong = page.locator("#attempts td", has_text="D1EW9B")
+    expect(wrong).to_have_count(2)
+    expect(wrong.last).to_be_in_viewport()
+    page.locator("#parting .calls").last.click()
+    expect(page.locator(".request mark").last).to_be_in_viewport()
+    left, right = (mark.bounding_box() for mark in page.locator(".request mark").all())
+    assert left["x"] < 640 < right["x"]
+
+    tab_to(page, "#attempts tr:nth-child(2) a[aria-label$='as B']")
+    page.keyboard.press("Enter")
+    expect(page.locator("#parting mark")).to_have_count(0)
+    expect(page.locator("#attempts tr:nth-child(2) [aria-current]")).to_be_focused()
 
 
 def test_the_table_works_from_the_keyboard_and_its_address_can_be_shared(page, view):
@@ -119,25 +133,6 @@ def test_an_empty_store_fills_in_as_a_run_writes_until_it_is_paused(page, view, 
         expect(page.locator(".tile b").first).to_have_text("2")
 
 
-def test_a_growing_episode_keeps_what_is_unfolded_and_focused(page, view):
-    page.clock.install()
-    store = relive.EpisodeStore()
-    store.append("live", {"role": "user", "content": "word " * 400})
-    page.goto(view(store) + "episode?id=live")
-    tab_to(page, "summary")
-    page.keyboard.press("Enter")
-    store.append("live", {"role": "assistant", "content": "Hello"})
-    page.clock.fast_forward("10:00")
-    expect(page.locator(".turn .role")).to_have_text(["user", "assistant"])
-    expect(page.locator(".fold div.text")).to_be_visible()
-    expect(page.locator("summary")).to_be_focused()
-
-    store.clear()
-    page.clock.fast_forward("10:00")
-    expect(page.locator("#follow")).to_have_text("No longer held")
-    expect(page.locator(".turn")).to_have_count(2)
-
-
 def test_an_empty_buffer_fills_in_too(page, view, tmp_path):
     page.clock.install()
     buffer = relive.ReplayBuffer(10, path=tmp_path / "live")
@@ -160,7 +155,7 @@ def test_the_slider_goes_through_real_atari_frames(page, view):
     assert not np.array_equal(stacks[2][-1], stacks[19][-1])
 
     def assert_shown(step, plane):
-        expect(page.locator(".values")).to_have_attribute("data-step", str(step))
+        expect(page.locator("#step")).to_have_attribute("data-step", str(step))
         pixels = page.locator(".frame img").evaluate(
             """async image => {
                 await image.decode();
@@ -181,7 +176,7 @@ def test_the_slider_goes_through_real_atari_frames(page, view):
     expect(page).to_have_url(re.compile("step=19"))
     assert_shown(19, -1)
     page.get_by_role("link", name="0", exact=True).click()
-    expect(page.locator(".frame [aria-current]")).to_have_text("0")
+    expect(page.locator(".stack [aria-current]")).to_have_text("0")
     assert_shown(19, 0)
 
 
@@ -205,7 +200,8 @@ def test_stored_markup_is_only_ever_text(page, view):
         injected = page.evaluate(
             """pages => pages.map(text => new DOMParser().parseFromString(text, "text/html"))
                 .flatMap(page => [...page.querySelectorAll("body script, [onerror], main img")])
-                .map(element => element.outerHTML).filter(html => !html.includes("/frame.png"))""",
+                .map(element => element.outerHTML)
+                .filter(html => !html.includes('src="data:image/png'))""",
             pages,
         )
         assert injected == []
@@ -238,10 +234,16 @@ CONTRAST = """() => {
 def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(page, view):
     store = graded_store()
     store.add(id="wide", task="w" * 300, steps=[{"role": "user", "content": "x" * 800}])
-    paths = ("", "episodes", "episodes?where=(", "episode?id=wide", "groups", "group?group=g1")
+    for id, reward in (("won", 1), ("lost", 0)):
+        steps = [said("user", "A refund, please"), *called("cancel", ticket=id), *called(id)]
+        store.add(id=id, task="t", group="chat", steps=steps, reward=reward)
+    store.append("open", said("user", "Hello"))
+    paths = ("", "episodes", "episodes?where=(", "episode?id=wide", "groups", "tools")
+    paths += ("group?group=chat", "episodes?q=refund", "episode?id=won&q=refund")
     store_url, buffer_url = view(store), view(mixed_buffer())
     addresses = [store_url + path for path in paths]
     addresses += [buffer_url + path for path in ("", "episodes", "episode?step=0")]
+    addresses += [view(robot_buffer(12, capacity=10)) + "episode?step=0"]
     page.set_viewport_size({"width": 360, "height": 700})
     for address in addresses:
         page.goto(address)

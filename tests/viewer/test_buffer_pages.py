@@ -1,8 +1,6 @@
 """The figures, charts and frames of a buffer's pages, read without a browser."""
 
-import html
 import io
-import json
 import re
 
 import numpy as np
@@ -14,20 +12,15 @@ from PIL import Image
 import relive
 from relive.viewer import _charts
 from relive.viewer._buffer import pages, scans
-from tests.viewer.support import add_episode, crawl, get, mixed_buffer
-
-
-def readings(answer):
-    """For each chart, the text of its points."""
-    found = re.findall(r'data-readings="([^"]*)"', answer.body.decode())
-    return [[point[3] for point in json.loads(html.unescape(text))] for text in found]
+from tests.viewer.support import add_episode, crawl, get, mixed_buffer, readings, robot_buffer
 
 
 def test_the_overview_counts_whole_episodes_and_every_ending(view):
     buffer = mixed_buffer()
     buffer.update_priorities(buffer.ids, [0.0, 0.001, *[2.0] * 7, -50.0])
     answer = get(view(buffer))
-    assert "Steps 10 25.0% of 40 Episodes 3 held from start to end Mean return 10" in answer.text
+    assert "Steps 10 25.0% of 40 Episodes 3 held from start to end; 1 more in part" in answer.text
+    assert "Mean return 10 of 3 whole" in answer.text
     assert [row[-1] for row in answer.rows("endings")] == ["1"] * 4
     returns, lengths, priorities = readings(answer)
     assert (returns, lengths) == (["6", "20", "4"], ["3", "2", "4"])
@@ -49,8 +42,8 @@ def test_episodes_sort_and_narrow_by_ending(view):
     assert get(url, "/episodes", sort="-return").rows("episodes") == [
         ["3", "20", "2", "truncated"],
         ["0", "6", "3", "terminated"],
-        ["9", "5", "1", "open"],
         ["5", "4", "4", "cut"],
+        ["9", "partial 5", "1", "open"],
     ]
     assert get(url, "/episodes", ending="cut").rows("episodes") == [["5", "4", "4", "cut"]]
 
@@ -77,7 +70,7 @@ def test_the_table_of_episodes_agrees_with_the_buffer(steps, capacity):
     )
     stats, endings = buffer.stats(), [scans.ENDINGS[index] for index in table.ending]
     assert (endings.count("cut"), endings.count("open")) == (stats["cuts"], stats["open_episodes"])
-    assert table.length.sum() == len(buffer)
+    assert table.held.sum() == len(buffer)
 
 
 def test_values_that_are_not_finite_are_counted_and_lead_to_their_step(view):
@@ -131,12 +124,60 @@ def test_a_long_episode_that_lost_its_start_comes_a_stretch_at_a_time(view, monk
     buffer = relive.ReplayBuffer(8)
     add_episode(buffer, np.arange(10.0))
     url = view(buffer)
-    assert get(url, "/episodes").rows("episodes") == [["0", "44", "8", "open its start has left"]]
+    assert get(url, "/episodes").rows("episodes") == [
+        ["0", "partial 44", "10", "open the last 8 steps held"]
+    ]
     first, second = (get(url, "/episode", step=step) for step in (2, 4))
     assert [readings(first)[1], readings(second)[1]] == [["2", "3"], ["4", "5", "6", "7"]]
-    assert {"/episode?step=3", "/episode?step=8"} <= second.links()
+    assert {"/episode?episode=0&step=3", "/episode?episode=0&step=8"} <= second.links()
     assert "Earlier steps" not in first.text
-    assert get(url, "/episode", step=0).status == 404
+    assert readings(get(url, "/episode", step=0)) == readings(first)
+
+
+def test_an_episode_that_lost_its_start_has_one_length_and_sorts_after_whole_ones(view):
+    buffer = relive.ReplayBuffer(206)
+    for rewards in ([1.0] * 260, [100.0] * 3, [1.0] * 3):
+        add_episode(buffer, rewards, "terminated")
+    url = view(buffer)
+    for sort, returns in (("return", ["3", "300"]), ("-return", ["300", "3"])):
+        rows = get(url, "/episodes", sort=sort).rows("episodes")
+        assert [row[1] for row in rows] == [*returns, "partial 200"]
+    assert rows[-1][2:] == ["260", "terminated the last 200 steps held"]
+    assert "260 steps" in get(url, "/episode", step=0).text
+
+
+def test_a_step_that_has_left_gives_the_oldest_of_its_own_episode_or_none(view):
+    buffer = relive.ReplayBuffer(7)
+    for time in range(6):
+        buffer.add_vector(reward=[time, 100 + time], done=[time == 1, False])
+    url = view(buffer)
+    assert "reward 102 " in get(url, "/step", id=3, episode=1).text
+    assert get(url, "/episode", step=2, episode=0).status == 404
+
+
+def test_a_step_that_is_done_and_truncated_is_a_truncation(view):
+    buffer = relive.ReplayBuffer(4)
+    buffer.extend(reward=[0, 0], done=[True, True], truncated=[True, False])
+    rows = get(view(buffer), "/episodes", sort="episode").rows("episodes")
+    assert [row[-1] for row in rows] == ["truncated", "terminated"]
+
+
+def test_a_vector_reward_is_labelled_as_a_mean(view):
+    buffer = relive.ReplayBuffer(4)
+    buffer.add(reward=[1.0, 2.0, 6.0], done=True)
+    url = view(buffer)
+    assert "Mean return 3 of 1 whole, undiscounted; mean of 3 components" in get(url).text
+    assert "mean of 3 components" in get(url, "/episodes").text
+
+
+def test_cameras_neither_shorten_the_charts_nor_hide_a_nan_beside_them(view):
+    buffer = robot_buffer(300)
+    buffer.update([123], {"obs": {"state": np.full((1, 26), np.nan)}})
+    url = view(buffer)
+    assert {len(chart) for chart in readings(get(url, "/episode", step=0))} == {300}
+    fields = {row[0]: (row[1], row[-1]) for row in get(url).rows("fields")}
+    assert fields["obs.state"] == ("26 NaN", "all")
+    assert fields["obs.left"][1] != "all"
 
 
 def test_every_component_of_a_wide_field_can_be_reached(view):

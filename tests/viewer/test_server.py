@@ -14,8 +14,7 @@ import relive
 from relive.viewer import Viewer
 from relive.viewer._app import is_own_host
 from relive.viewer._watcher import _without_secrets
-from tests.episodes.conftest import cluster  # noqa: F401
-from tests.support import ROOT, python
+from tests.support import ROOT, python, real_data
 from tests.viewer.support import add_episode, crawl, get, graded_store, mixed_buffer
 
 
@@ -179,9 +178,22 @@ def test_the_options_of_read_are_passed_on_and_what_it_leaves_out_is_shown(view,
     url = view(tmp_path / "log.csv", columns={"episode": "run", "obs": "x", "reward": "pay"})
     assert "reward" in [row[0] for row in get(url).rows("fields")]
     assert "Left out episodes of one row: 1" in get(url).text
+    assert "How the file was read Layout: csv" in get(url).text
 
 
-def test_a_postgresql_store_is_shown_without_its_password(view, cluster):  # noqa: F811
+def test_acrobots_time_outs_are_told_of_and_a_time_limit_makes_them_truncations(view):
+    path = real_data("coach/acrobot_dataset.csv")
+    endings = get(view(path, time_limit=500)).rows("endings")
+    assert endings[1][-1] == "13"
+
+
+def test_a_store_or_a_buffer_has_no_report_of_reading(view, tmp_path):
+    mixed_buffer().save(tmp_path / "saved")
+    for source in (tmp_path / "saved", graded_store()):
+        assert "How the file was read" not in get(view(source)).text
+
+
+def test_a_postgresql_store_is_shown_without_its_password(view, cluster):
     address = cluster.new_url()
     graded_store(address).close()
     answers = crawl(view(address), 25)

@@ -8,32 +8,93 @@ import numpy as np
 import pytest
 
 import relive
-from tests.viewer.support import crawl, get, graded_store
+from relive.viewer._text import ABSENT
+from tests.viewer.support import crawl, get, graded_store, readings
 
 
 @pytest.fixture
-def url(view):
-    return view(graded_store())
+def url(view, new_url):
+    with graded_store(new_url()) as store:
+        yield view(store)
 
 
 def test_the_overview_gives_the_totals_and_the_informative_groups(url):
     text = get(url).text
-    assert "Episodes 120 3 policy versions Success 50.0%" in text
+    assert "Episodes 120 all finished Success 50.0% of 120 finished and judged" in text
     assert "Informative groups 18 of 30" in text
     assert ["Staleness versions behind the newest", "1"] in get(url).rows("health")
 
 
-def test_the_totals_leave_out_the_episodes_that_lack_a_value(view):
-    store = relive.EpisodeStore()
+def test_the_totals_leave_out_the_episodes_that_lack_a_value(view, store):
     for version, reward in [(0, 8), (0, None), (0, None), (1, 0), (1, 0), (None, 4), (2, None)]:
         success = None if reward in (None, 4) else reward > 0
         store.add(task="t", version=version, reward=reward, success=success, kept=True)
     store.add(task="t", version=1, steps=[{}] * 8)
     url = view(store)
-    means = "Success 33.3% of those judged Mean reward 3 per episode Mean length"
-    assert f"Episodes 8 3 policy versions {means} 1 " in get(url).text
-    assert f"Episodes 7 match the filter {means} 0 " in get(url, where="kept").text
+    means = "Success 33.3% of 3 finished and judged Mean reward 3 of 4 finished with one"
+    assert f"Episodes 8 all finished {means} Mean length 1 " in get(url).text
+    assert f"Episodes 7 match {means} Mean length 0 " in get(url, where="kept").text
+    assert "4 without a reward 5 not judged" in get(url).text
     assert [row[1] for row in get(url, by="version").rows("breakdown")] == ["3", "3", "1", "1"]
+
+
+def test_open_episodes_are_in_no_mean_and_are_counted_apart(view, store):
+    for number in range(4):
+        store.add(task="old", version=0, reward=number % 2, steps=[{}] * 2)
+    store.add(task="old", version=0, steps=[{}] * 2)
+    for task in ("old", "new", "new"):
+        store.append(f"open-{len(store)}", {"reward": 0.0}, task=task, version=0)
+    url = view(store)
+    answer = get(url)
+    assert "Episodes 8 5 finished, 3 open" in answer.text
+    assert "Mean reward 0.5 of 4 finished with one Mean length 2 steps, of 5 " in answer.text
+    assert "3 open , at a mean reward of 0 so far 1 without a reward" in answer.text
+    assert readings(answer) == [["0.5"]]
+    assert answer.rows("breakdown") == [
+        ["old", "5", ABSENT, "0.5", "2", "1", "1"],
+        ["new", "0", ABSENT, ABSENT, ABSENT, "0", "2"],
+    ]
+    apart = sorted(link for link in answer.links() if "finished" in link)
+    assert [len(get(url, link).rows("episodes")) for link in apart] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("fields", "figures"),
+    [
+        ({}, [ABSENT, ABSENT, ABSENT]),
+        ({"quality": 0.0}, [ABSENT, "0", ABSENT]),
+        ({"version": 1}, [ABSENT, ABSENT, "0"]),
+        ({"quality": 0.0, "version": 1}, ["0.2", "0", "0"]),
+    ],
+)
+def test_health_has_a_dash_where_no_episode_has_a_value(view, store, fields, figures):
+    store.add(task="t", **fields)
+    assert [row[1] for row in get(view(store)).rows("health")[:3]] == figures
+
+
+def test_a_group_with_unrewarded_members_is_not_called_all_equal(view, store):
+    store.add_many(
+        {"task": "t", "success": won, "reward": 1.0 if won else None} for won in [True, False] * 4
+    )
+    url = view(store)
+    assert get(url, "/groups").rows("groups")[0][4] == "4 without a reward"
+    text = get(url, "/group", task="t").text
+    assert "4 without a reward 8 finished attempts. Mean reward 1, of the 4 with one." in text
+    assert re.search(r"A \S+ success reward 1 B \S+ failure", text)
+
+
+@pytest.mark.parametrize("texts", [("1,000.4", "1,000.2"), ("0.50002", "0.50001")])
+def test_close_rewards_and_several_tasks_are_told_apart(view, store, texts):
+    for task, text in zip("ab", texts, strict=True):
+        store.add(id=task, task=task, group="g", reward=float(text.replace(",", "")))
+    url = view(store)
+    (group,) = get(url, "/groups").rows("groups")
+    assert (group[1] in ("2 tasks: a, b", "2 tasks: b, a"), group[-1]) == (True, " ".join(texts))
+    assert tuple(row[3] for row in get(url, "/episodes", sort="id").rows("episodes")) == texts
+    assert tuple(row[3] for row in get(url).rows("breakdown")) == texts
+    assert f"reward {texts[0]} " in get(url, "/episode", id="a").text
+    attempts = get(url, "/group", group="g").rows("attempts")
+    assert [(row[2], row[4]) for row in attempts] == list(zip("ab", texts, strict=True))
 
 
 def test_the_overview_breaks_down_by_any_tag_under_a_filter(url):
@@ -59,16 +120,21 @@ def test_the_pages_of_the_table_hold_each_match_once_and_in_order(url):
     assert "101\N{EN DASH}120 of 120 episodes" in get(url, "/episodes", page=99).text
 
 
-@pytest.mark.parametrize("path", ["/", "/episodes", "/groups"])
 @pytest.mark.parametrize(
     ("where", "said"),
-    [("levl > 1", "Did you mean 'level'"), ("level >", "Cannot read"), ("f(1)", "a comparison")],
+    [
+        ("levl > 1", "Did you mean 'level'"),
+        ("steps.any(acton == 'b')", "Did you mean 'steps.action'"),
+        ("level >", "Cannot read"),
+        ("f(1)", "a comparison"),
+    ],
 )
-def test_a_mistake_in_the_filter_is_explained_beside_it(url, path, where, said):
-    answer = get(url, path, where=where)
-    assert answer.status == 400
-    assert said in answer.text
-    assert b'aria-invalid="true"' in answer.body
+def test_a_mistake_in_the_filter_is_explained_beside_it(url, where, said):
+    for path in ("/", "/episodes", "/groups", "/tools"):
+        answer = get(url, path, where=where)
+        assert answer.status == 400
+        assert said in answer.text
+        assert b'aria-invalid="true"' in answer.body
 
 
 @pytest.mark.parametrize(
@@ -84,11 +150,13 @@ def test_a_mistake_in_the_filter_is_explained_beside_it(url, path, where, said):
         ("/episode?id=%22", 404),
         ("/group?group=absent", 404),
         ("/group?group=g1&where=(", 400),
+        ("/group?group=g1&a=e2-0", 404),
+        ("/tools?sort=x", 400),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_address_gets_a_page_that_says_so(url, path, status):
-    answer = get(url, path)
+def test_a_bad_address_gets_a_page_that_says_so(view, path, status):
+    answer = get(view(graded_store()), path)
     assert answer.status == status
     assert "Overview" in answer.text
 
@@ -99,7 +167,7 @@ def test_a_filter_that_matches_nothing_says_so(url):
 
 
 def advantages(answer):
-    return [float(text) for text in re.findall(r'"advantage">([^<]*)', answer.body.decode())]
+    return [float(text) for text in re.findall(r'advantage">([-+\d][^<]*)', answer.body.decode())]
 
 
 def test_a_group_shows_its_advantages_best_first(url):
@@ -108,8 +176,7 @@ def test_a_group_shows_its_advantages_best_first(url):
 
 
 @pytest.mark.parametrize("size", [4, 200], ids=["small", "large"])
-def test_groups_by_task_are_listed_and_judged_over_all_their_members(view, size):
-    store = relive.EpisodeStore()
+def test_groups_by_task_are_listed_and_judged_over_all_their_members(view, store, size):
     rewards = [1.0] + [0.0] * (size - 2) + [None]
     store.add_many({"task": "mixed", "reward": reward} for reward in rewards)
     store.add_many({"task": "flat", "reward": 0.5} for _ in range(size))
@@ -118,19 +185,18 @@ def test_groups_by_task_are_listed_and_judged_over_all_their_members(view, size)
     url = view(store)
     assert sorted((row[0], row[2], row[4]) for row in get(url, "/groups").rows("groups")) == [
         ("flat", str(size), "all equal"),
-        ("mixed", "1", "all equal"),
+        ("mixed", "1", "only one"),
         ("mixed", str(size), "informative"),
     ]
     assert len(get(url, "/groups", informative=1).rows("groups")) == 1
     expected = relive.Group(relive.Episode("", reward=reward) for reward in rewards).advantages
-    assert advantages(get(url, "/group", task="mixed")) == pytest.approx(expected[:8], rel=5e-3)
+    assert advantages(get(url, "/group", task="mixed")) == pytest.approx(expected[:32], rel=5e-3)
 
 
 ODD_LABELS = [7, "7", -1, '"7"', "a/b?c&d=#e", " padded ", "it's \\", "\ud800", "line\nbreak", "é"]
 
 
-def test_every_kind_of_label_leads_to_its_own_episode(view):
-    store = relive.EpisodeStore()
+def test_every_kind_of_label_leads_to_its_own_episode(view, store):
     store.add_many(
         {"id": label, "task": label, "steps": [{"action": f"move-{number}"}]}
         for number, label in enumerate(ODD_LABELS)
@@ -158,8 +224,7 @@ def test_the_values_of_any_tag_link_to_their_episodes(view, name):
     assert get(url, "/episodes", sort=f"tags.{name}").status == 200
 
 
-def test_odd_values_break_no_page(view):
-    store = relive.EpisodeStore()
+def test_odd_values_break_no_page(view, store):
     steps = [
         {},
         {"role": "assistant", "content": [1, {"text": 2}], "tool_calls": [{}, {"function": 3}]},
@@ -214,7 +279,7 @@ def test_a_tag_that_is_not_finite_leads_to_no_mistaken_filter(view):
 
 def test_a_comment_in_the_filter_breaks_no_link(url):
     where = "success and task != '#'  # the good ones"
-    assert "2 attempts" in get(url, "/group", group="g2", where=where).text
+    assert "2 finished attempts" in get(url, "/group", group="g2", where=where).text
     link = min(link for link in get(url, where=where).links() if "task-0" in link)
     assert len(get(url, link).rows("episodes")) == 20
 

@@ -13,7 +13,7 @@ def result(text, id=None):
 
 
 def texts(turn):
-    return [passage.shown()[0] for passage in turn.passages]
+    return [passage.text for passage in turn.passages]
 
 
 def pairs(steps):
@@ -51,7 +51,7 @@ def test_the_reward_of_a_result_stays_with_it():
 
 def test_arguments_that_are_not_json_show_as_they_are():
     step = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": '{"a": '}}]}
-    assert turns_of([step])[0].calls[0].arguments.shown()[0] == '{"a": '
+    assert turns_of([step])[0].calls[0].arguments.text == '{"a": '
 
 
 def test_a_chat_that_each_step_repeats_is_shown_once():
@@ -67,7 +67,7 @@ def test_a_plain_step_shows_every_key_and_summarises_tokens():
     (turn,) = turns_of([step])
     assert texts(turn) == ["go", "n" * 50]
     assert turn.scalars == {"agent": "coder"}
-    assert turn.extras[0].shown()[0].startswith("int64[5000] from 0 to 4,999")
+    assert turn.extras[0].text.startswith("int64[5000] from 0 to 4,999")
 
 
 def test_anthropics_blocks_are_paired_like_tool_calls():
@@ -79,6 +79,13 @@ def test_anthropics_blocks_are_paired_like_tool_calls():
     (turn,) = turns_of(chat)
     assert texts(turn) == ["Hmm"]
     assert turn.calls[0].result.failed
+
+
+def test_a_turn_keeps_its_key_when_steps_arrive_before_and_after_it():
+    known = [{"id": "b", "step": 2}, {"step": 3}, {"time": 1.5}, result("x"), result("y")]
+    grown = [{"id": "a", "step": 1}, *known[:2], {"step": 3}, *known[2:], result("z")]
+    before, after = ([turn.key for turn in turns_of(steps)] for steps in (known, grown))
+    assert [after.index(key) for key in before] == [1, 2, 4, 5, 6]
 
 
 def test_a_repeated_chat_that_holds_arrays_is_shown_once():

@@ -18,7 +18,7 @@ from relive.viewer._watcher import Watcher
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -40,7 +40,9 @@ def create_app(source: Watcher, host: str, *, public: bool) -> Flask:
         "lstrip_blocks": True,
     }
     app.jinja_env.filters.update(_text.FILTERS)
-    app.jinja_env.globals.update(source=source, tabs=pages.TABS, link=_urls.link, here=_urls.here)
+    app.jinja_env.globals.update(
+        source=source, tabs=pages.TABS, link=_urls.link, here=_urls.here, pinned=_urls.pinned
+    )
 
     @app.before_request
     def admit() -> Response | None:

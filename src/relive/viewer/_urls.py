@@ -6,11 +6,12 @@ import json
 import keyword
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from flask import abort, request
+from flask import abort, g, request
 
 from relive.episodes import Episode
 
@@ -27,7 +28,22 @@ def link(path: str, /, **query: Any) -> str:
 
 def here(**changes: Any) -> str:
     """The address of this page with some of its query changed. None takes a part out."""
-    return link(request.path, **{**request.args.to_dict(), **changes})
+    query = {**request.args.to_dict(), **pinned(), **changes}
+    return link(request.path, **dict(sorted(query.items())))
+
+
+def pinned() -> dict[str, Any]:
+    """What the page chose where its address was silent. An update must choose the same."""
+    choices: dict[str, Any] = g.setdefault("pinned", {})
+    return choices
+
+
+def sorting(names: Collection[str], default: str) -> str:
+    """The order that the query asks for: one of `names`, descending after a "-"."""
+    sort = request.args.get("sort") or default
+    if sort.removeprefix("-") not in names:
+        abort(400, f"'sort' must be one of {', '.join(names)}, not {sort!r:.60}.")
+    return sort
 
 
 def whole(name: str, default: int | None = None) -> int:
@@ -40,7 +56,7 @@ def whole(name: str, default: int | None = None) -> int:
     return int(text)
 
 
-def label_text(label: str | int) -> str:
+def label_text(label: str | int | None) -> str:
     """An id, task or group as text that keeps 7 apart from "7"."""
     plain = isinstance(label, str) and label.isprintable() and label[:1] not in ("", '"')
     return (
@@ -107,10 +123,13 @@ class Page:
     number: int
     size: int
     total: int
+    name: str
 
     @classmethod
-    def requested(cls, size: int, total: int) -> "Page":
-        return cls(max(1, min(whole("page", 1), -(-total // size))), size, total)
+    def requested(cls, size: int, total: int, name: str = "page", showing: int = 0) -> "Page":
+        """The page that this part of the query asks for, else the one with the row `showing`."""
+        number = whole(name, showing // size + 1)
+        return cls(max(1, min(number, -(-total // size))), size, total, name)
 
     @property
     def last(self) -> int:

@@ -32,7 +32,7 @@ class Watcher:
 
     def __init__(self, given: Viewable, options: dict[str, Any]) -> None:
         self.problem: str | None = None
-        self.notes: list[str] = []  # what reading the file left out
+        self.report = formats.Report()  # how the file was read
         self._read: Callable[[], tuple[Container, formats.Report]]
         self._lock = threading.Lock()
         self._watched: Path | None = None
@@ -59,10 +59,9 @@ class Watcher:
             self._watched = Path(path).expanduser().absolute()
             self._stamp = _stamp(self._watched, self._live)
         options = {**options, "read_only": True}
-        container, report = formats.read_with_report(location, **options)
+        container, self.report = formats.read_with_report(location, **options)
         self._read = lambda: formats.read_with_report(self._watched or location, **options)
         self._hold(container, owned=True)
-        self.notes = report.lines()
         self.name = self._watched.name if self._watched else _without_secrets(location)
 
     def _hold(self, container: Container, *, owned: bool = False) -> None:
@@ -89,7 +88,7 @@ class Watcher:
             if type(container) is not type(self._container):
                 raise ArgumentError("It now holds another kind of data. Start the viewer again.")
             self._hold(container, owned=True)
-            self.problem, self.notes = None, report.lines()
+            self.problem, self.report = None, report
         except (ReliveError, OSError) as error:  # most likely caught half written
             self.problem = str(error)
 

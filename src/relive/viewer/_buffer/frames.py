@@ -37,7 +37,7 @@ def layout_of(field: Field) -> ImageLayout | None:
     Channels other than three count as a stack of grey frames.
     """
     shape = field.shape or ()
-    if not 2 <= len(shape) <= 4 or field.dtype.kind == "c" or 0 in shape:
+    if not 2 <= len(shape) <= 4 or field.dtype.kind in "cO" or 0 in shape:
         return None
     axes = list(range(len(shape)))
     stack = []

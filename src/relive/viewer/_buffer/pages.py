@@ -1,11 +1,14 @@
 """The pages of a `ReplayBuffer`."""
 
+import base64
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from flask import Blueprint, Response, abort, g, render_template, request
-from werkzeug.exceptions import NotFound
 
 from relive._tensors import Array
 from relive.errors import IdError
@@ -14,14 +17,17 @@ from relive.viewer import _charts, _text
 from relive.viewer._buffer import scans
 from relive.viewer._buffer.frames import ImageLayout, layout_of
 from relive.viewer._buffer.scans import ENDINGS
-from relive.viewer._urls import Page, whole
+from relive.viewer._urls import Page, pinned, sorting, whole
 
 TABS = {"/": "Overview", "/episodes": "Episodes"}
 ROWS_PER_PAGE = 50
 MOST_STEPS_PLOTTED = 5000
 MOST_BYTES_PLOTTED = 64 << 20
 MOST_EXACT_POINTS = 1000
+MOST_VALUES_SHOWN = 128
+MOST_CHARACTERS_SHOWN = 10_000
 CHARTS_PER_PAGE = 12
+_CHARTED_FIRST = ("obs", "observation", "state", "action", "reward")
 _FLAGS = ("terminated", "truncated", "done")
 
 blueprint = Blueprint("buffer", __name__)
@@ -30,6 +36,13 @@ blueprint = Blueprint("buffer", __name__)
 def _buffer() -> ReplayBuffer:
     buffer: ReplayBuffer = g.container
     return buffer
+
+
+@blueprint.context_processor
+def shared_names() -> dict[str, Any]:
+    reward = _buffer().fields.get("reward")
+    width = math.prod(reward.shape or ()) if reward else 1
+    return {"reward_note": f"mean of {width} components" if width > 1 else ""}
 
 
 @blueprint.before_request
@@ -57,6 +70,7 @@ def overview() -> str:
         buffer=buffer,
         steps=len(buffer),
         episodes=len(x),
+        parts=len(table.first_id) - len(x),
         mean_length=lengths.mean() if len(x) else None,
         mean_return=mean_return,
         return_chart=None if returns is None else _charts.lines(x, [returns]),
@@ -91,12 +105,12 @@ def episodes() -> str:
     keys = {"episode": table.first_id, "length": table.length, "ending": table.ending}
     if table.total_reward is not None:
         keys["return"] = table.total_reward
-    sort, ending = request.args.get("sort") or "-episode", request.args.get("ending")
-    if sort.removeprefix("-") not in keys:
-        abort(400, f"'sort' must be one of {', '.join(keys)}, not {sort!r:.60}.")
+    sort, ending = sorting(keys, "-episode"), request.args.get("ending")
     if ending and ending not in ENDINGS:
         abort(400, f"'ending' must be one of {', '.join(ENDINGS)}, not {ending!r:.60}.")
     order = np.argsort(keys[sort.removeprefix("-")], kind="stable")[:: -1 if sort[0] == "-" else 1]
+    if sort.endswith("return"):  # The return of a part is no match for that of a whole.
+        order = order[np.argsort(~table.whole[order], kind="stable")]
     if ending:
         order = order[table.ending[order] == ENDINGS.index(ending)]
     page = Page.requested(ROWS_PER_PAGE, len(order))
@@ -125,55 +139,68 @@ class Plot:
 @blueprint.get("/episode")
 def episode() -> str:
     """The episode around one step. A long one is shown a stretch at a time."""
-    buffer, step_id = _buffer(), whole("step")
-    first_id, index, remaining = (int(part[0]) for part in buffer.locate([step_id]))
-    held = scans.columns(buffer)
-    pictures, names = _pictures_and_curves(held)
+    buffer, wanted = _buffer(), whole("step")
+    fields = _shown_fields(buffer)
+    layouts, names = _layouts(fields), _charted(fields)
     page = Page.requested(CHARTS_PER_PAGE, len(names))
-    tops = [top for top in held if held[top].keys() & names[page.rows]]
-    row_bytes = sum(scans.step_bytes(held[top]) for top in tops)
+    plotted = {name: fields[name] for name in names[page.rows]}
+    most = MOST_BYTES_PLOTTED // max(scans.step_bytes(plotted.values()), 1)
+    stretch = max(2, min(MOST_STEPS_PLOTTED, most))
 
-    stretch = max(2, min(MOST_STEPS_PLOTTED, MOST_BYTES_PLOTTED // max(row_bytes, 1)))
-    start, length = index - index % stretch, index + remaining + 1
-    around = np.arange(start - 1, min(start + stretch, length) + 1)
-    neighbours = buffer.shift(step_id, around - index)
-    inner = neighbours[1:-1]
-    ids, arrays = scans.read_whole(buffer, inner[inner >= 0], tops, row_bytes)
-    if step_id not in ids:
-        raise IdError(f"Step {step_id} has just left the buffer.")
-    indexes = around[1:-1][np.isin(inner, ids)]
+    def surroundings(step_id: int) -> tuple["Step", Array, Array]:
+        step = _step(buffer, step_id)
+        start = step.index - step.index % stretch
+        around = np.arange(start - 1, min(start + stretch, step.length) + 1)
+        return step, around, buffer.shift(step_id, around - step.index)
+
+    step, around, ids = scans.at_or_after(buffer, wanted, whole("episode", wanted), surroundings)
+    pinned()["episode"] = step.episode
+    held = np.flatnonzero(ids[1:-1] >= 0) + 1
+    read, arrays = scans.read_whole(buffer, ids[held], plotted)
+    indexes = around[np.isin(ids, read)]
     return render_template(
         "buffer_episode.html",
-        first_id=first_id,
-        index=index,
-        length=length,
-        ids=ids.tolist(),
-        indexes=indexes.tolist(),
-        earlier=neighbours[0],
-        later=neighbours[-1],
-        beheaded=first_id not in buffer,
-        pictures=pictures,
-        planes={name: _plane(f"plane.{name}", picture) for name, picture in pictures.items()},
-        plots=[_plot(name, indexes, arrays[name]) for name in names[page.rows]],
+        step=step,
+        wanted=wanted,
+        ids=ids[held].tolist(),
+        indexes=around[held].tolist(),
+        earlier=ids[0],
+        later=ids[-1],
+        beheaded=step.episode not in buffer,
+        stacks={
+            name: (layout.planes, _plane(f"plane.{name}", layout))
+            for name, layout in layouts.items()
+            if layout.planes > 1
+        },
+        plots=[_plot(name, indexes, values) for name, values in arrays.items()],
         page=page,
-        **_values_of(buffer, step_id),
+        fps=buffer.metadata.get("fps"),
     )
 
 
-def _pictures_and_curves(
-    held: dict[str, dict[str, Field]],
-) -> tuple[dict[str, ImageLayout], list[str]]:
-    """The arrays to show as images, and those to plot. `next_x` and the end flags add nothing."""
-    skipped = {*_FLAGS, *(f"next_{top}" for top in held)}
-    fields = {name: held[top][name] for top in held if top not in skipped for name in held[top]}
-    pictures = {name: picture for name in fields if (picture := layout_of(fields[name]))}
-    filled = [name for name in fields if 0 not in (fields[name].shape or ())]
-    return pictures, [name for name in filled if name not in pictures]
+def _shown_fields(buffer: ReplayBuffer) -> dict[str, Field]:
+    """The arrays to play and to chart. `next_x` and the end flags add nothing there."""
+    fields = buffer.fields
+    skipped = {*_FLAGS, *(f"next_{name}" for name in fields)}
+    return {name: field for name, field in fields.items() if name not in skipped}
 
 
-def _plane(name: str, picture: ImageLayout) -> int:
+def _layouts(fields: dict[str, Field]) -> dict[str, ImageLayout]:
+    return {name: layout for name, field in fields.items() if (layout := layout_of(field))}
+
+
+def _charted(fields: dict[str, Field]) -> list[str]:
+    names = [
+        name
+        for name, field in fields.items()
+        if not (layout_of(field) or scans.is_text(field) or 0 in (field.shape or ()))
+    ]
+    return sorted(names, key=lambda name: name.partition(".")[0] not in _CHARTED_FIRST)
+
+
+def _plane(name: str, layout: ImageLayout) -> int:
     """The frame of a stack that the address asks for, else the newest."""
-    return min(whole(name, picture.planes), picture.planes - 1)
+    return min(whole(name, layout.planes), layout.planes - 1)
 
 
 def _plot(name: str, indexes: Array, values: Array) -> Plot:
@@ -186,27 +213,58 @@ def _plot(name: str, indexes: Array, values: Array) -> Plot:
     return Plot(name, components, width, chart, int((~np.isfinite(values)).sum()))
 
 
+@dataclass(frozen=True)
+class Step:
+    """What the player shows of one step. Its frames come with it, and so outlast it."""
+
+    id: int
+    episode: int
+    index: int
+    length: int
+    priority: float | None
+    arrays: dict[str, Array]
+    layouts: dict[str, ImageLayout]
+
+    def frames(self) -> Iterator[tuple[str, ImageLayout, str, bool]]:
+        for name, layout in self.layouts.items():
+            png = layout.png(self.arrays[name], _plane(f"plane.{name}", layout))
+            url = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+            yield name, layout, url, not np.isfinite(self.arrays[name]).all()
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        for name, array in self.arrays.items():
+            if array.dtype.kind == "O":
+                yield name, _text.clipped("\n".join(array.flat), MOST_CHARACTERS_SHOWN)
+
+    def values(self) -> Iterator[tuple[str, str, bool]]:
+        for name, array in self.arrays.items():
+            if name not in self.layouts and array.dtype.kind != "O":
+                yield name, _text.numbers(array, MOST_VALUES_SHOWN), not np.isfinite(array).all()
+
+
+def _step(buffer: ReplayBuffer, step_id: int) -> Step:
+    fields, layouts = buffer.fields, _layouts(_shown_fields(buffer))
+    names = [name for name, field in fields.items() if name in layouts or not layout_of(field)]
+    ids = np.array([step_id])
+    episode, index, remaining = (int(part[0]) for part in buffer.locate(ids))
+    priority = buffer.priorities(ids)[0] if scans.is_prioritized(buffer) else None
+    arrays = {name: array[0, ...] for name, array in scans.read(buffer, ids, names).items()}
+    return Step(step_id, episode, index, index + remaining + 1, priority, arrays, layouts)
+
+
 @blueprint.get("/step")
 def step() -> str:
     """The part of an episode's page that follows the slider."""
-    return render_template("buffer_step.html", **_values_of(_buffer(), whole("id")))
-
-
-def _values_of(buffer: ReplayBuffer, step_id: int) -> dict[str, Any]:
-    arrays = scans.leaves(buffer.get([step_id]))
-    values = [
-        (name, _text.numbers(array[0]), not np.isfinite(array).all())
-        for name, array in arrays.items()
-    ]
-    priority = buffer.priorities([step_id])[0] if scans.is_prioritized(buffer) else None
-    return {"step_id": step_id, "values": values, "priority": priority}
+    buffer, wanted = _buffer(), whole("id")
+    found = scans.at_or_after(buffer, wanted, whole("episode", wanted), partial(_step, buffer))
+    return render_template("buffer_step.html", step=found, wanted=wanted)
 
 
 @blueprint.get("/frame.png")
 def frame() -> Response:
     buffer, name = _buffer(), request.args.get("field", "")
-    for top, fields in scans.columns(buffer).items():
-        if name in fields and (picture := layout_of(fields[name])):
-            array = scans.leaves(buffer.get([whole("id")], fields=[top]))[name][0]
-            return Response(picture.png(array, _plane("plane", picture)), mimetype="image/png")
-    raise NotFound(f"The buffer has no image field named {name!r:.60}.")
+    layout = _layouts(buffer.fields).get(name)
+    if layout is None:
+        abort(404, f"The buffer has no image field named {name!r:.60}.")
+    array = scans.read(buffer, np.array([whole("id")]), [name])[name][0]
+    return Response(layout.png(array, _plane("plane", layout)), mimetype="image/png")

@@ -1,8 +1,10 @@
 """Passes over a step buffer, in pieces so small that a writer hardly waits for one."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,34 +23,29 @@ STEPS_PER_PIECE = 8192
 FLOAT_BYTES, OTHER_BYTES = 256 << 20, 32 << 20
 
 
-def leaves(batch: Mapping[str, Any]) -> dict[str, Array]:
-    """The arrays of a batch by dotted name, as NumPy."""
-    return {name: to_numpy(array) for name, array in by_name(batch).items()}
+def read(buffer: ReplayBuffer, ids: Array, names: Sequence[str]) -> dict[str, Array]:
+    """The arrays with these dotted names, as NumPy. No other is read or decoded."""
+    arrays = by_name(buffer.get(ids, fields=names))
+    return {name: to_numpy(arrays[name]) for name in names}
 
 
-def columns(buffer: ReplayBuffer) -> dict[str, dict[str, Field]]:
-    """For each name that `fields=` takes, its arrays by dotted name."""
-    fields = buffer.fields
-    blank = buffer.get([-1]) if fields else {}
-    return {
-        top: {name: fields[name] for name in leaves({top: blank[top]}) if name in fields}
-        for top in blank
-    }
+def step_bytes(fields: Iterable[Field]) -> int:
+    return sum(math.prod(field.shape or ()) * field.dtype.itemsize for field in fields)
 
 
-def step_bytes(fields: Mapping[str, Field]) -> int:
-    return sum(math.prod(field.shape or ()) * field.dtype.itemsize for field in fields.values())
+def is_text(field: Field) -> bool:
+    return bool(field.dtype.kind == "O")
 
 
 def in_pieces(
-    buffer: ReplayBuffer, ids: Array, row_bytes: int, read: Callable[[Array], Result]
+    buffer: ReplayBuffer, ids: Array, row_bytes: int, work: Callable[[Array], Result]
 ) -> Iterator[Result]:
-    """`read` of each piece of `ids`, without the steps that leave before their turn."""
+    """`work` on each piece of `ids`, without the steps that leave before their turn."""
     size = max(1, min(STEPS_PER_PIECE, BYTES_PER_PIECE // max(row_bytes, 1)))
     margin = 0
     while len(ids):
         try:
-            yield read(ids[:size])
+            yield work(ids[:size])
             ids = ids[size:]
         except IdError:
             # The writer evicts the oldest, so skip ever more of them until we are ahead of it.
@@ -57,74 +54,95 @@ def in_pieces(
 
 
 def _read_pieces(
-    buffer: ReplayBuffer, ids: Array, tops: Sequence[str], row_bytes: int
+    buffer: ReplayBuffer, ids: Array, fields: Mapping[str, Field]
 ) -> Iterator[tuple[Array, dict[str, Array]]]:
-    return in_pieces(
-        buffer, ids, row_bytes, lambda ids: (ids, leaves(buffer.get(ids, fields=tops)))
-    )
+    row_bytes = step_bytes(fields.values())
+    return in_pieces(buffer, ids, row_bytes, lambda ids: (ids, read(buffer, ids, list(fields))))
 
 
 def read_whole(
-    buffer: ReplayBuffer, ids: Array, tops: Sequence[str], row_bytes: int
+    buffer: ReplayBuffer, ids: Array, fields: Mapping[str, Field]
 ) -> tuple[Array, dict[str, Array]]:
     """Those of `ids` that could be read, and their arrays by dotted name."""
-    pieces = list(_read_pieces(buffer, ids, tops, row_bytes))
-    names = pieces[0][1] if pieces else ()
+    pieces = list(_read_pieces(buffer, ids, fields))
+    names = fields if pieces else ()
     arrays = {name: np.concatenate([piece[name] for _, piece in pieces]) for name in names}
-    return np.concatenate([ids[:0], *(read for read, _ in pieces)]), arrays
+    return np.concatenate([ids[:0], *(held for held, _ in pieces)]), arrays
+
+
+def at_or_after(
+    buffer: ReplayBuffer, step_id: int, episode: int, work: Callable[[int], Result]
+) -> Result:
+    """`work` on that step or, if it has left, on the oldest that `episode` still has after it."""
+    with contextlib.suppress(IdError):
+        return work(step_id)
+    ids = buffer.ids
+
+    def of_episode(piece: Array) -> Array:
+        ours: Array = piece[buffer.locate(piece).episode == episode]
+        return ours
+
+    for held in in_pieces(buffer, ids[ids > step_id], 0, of_episode):
+        for result in in_pieces(buffer, held, BYTES_PER_PIECE, lambda one: work(int(one[0]))):
+            return result
+    raise IdError(f"The buffer holds neither step {step_id} nor a later one of its episode.")
 
 
 @dataclass(frozen=True)
 class EpisodeTable:
-    """The episodes that have a step in the buffer, oldest first. `whole`: from start to end."""
+    """The episodes that have a step in the buffer, oldest first.
+
+    `length` includes the steps that have left. `total_reward` is of the `held` ones.
+    """
 
     first_id: Array
-    oldest_id: Array
     length: Array
+    held: Array
     total_reward: Array | None
     ending: Array  # an index into ENDINGS
-    whole: Array
+
+    @cached_property
+    def whole(self) -> Array:
+        """Whether each is held from start to end."""
+        return np.asarray((self.held == self.length) & (self.ending > 0))
 
 
 def episode_table(buffer: ReplayBuffer) -> EpisodeTable:
-    held = columns(buffer)
-    flags = ("terminated" if "terminated" in held else "done", "truncated")
-    names = [name for name in ("reward", *flags) if name in held and name in held[name]]
+    fields = buffer.fields
+    # Where two flags are set, the later one here decides, as it does for the discount.
+    kinds = {"done": "terminated", "truncated": "truncated", "terminated": "terminated"}
+    flags = [
+        name for name in kinds if name in fields and not (name == "done" and "terminated" in fields)
+    ]
+    names = [*flags, "reward"] if "reward" in fields else flags
 
-    def read(ids: Array) -> tuple[Array, ...]:
+    def summarise(ids: Array) -> tuple[Array, ...]:
         batch, place = buffer.get(ids, fields=names), buffer.locate(ids)
-        rows = {name: array.reshape(len(ids), -1) for name, array in leaves(batch).items()}
+        rows = {name: to_numpy(batch[name]).reshape(len(ids), -1) for name in names}
         ending = to_numpy(batch.last) * np.int8(ENDINGS.index("cut"))
-        for name, kind in ((flags[1], "truncated"), (flags[0], "terminated")):
-            if name in rows:
-                ending[rows[name].any(1) & (ending > 0)] = ENDINGS.index(kind)
+        for name in flags:
+            ending[rows[name].any(1) & (ending > 0)] = ENDINGS.index(kinds[name])
         reward = rows["reward"].real.mean(1, np.float64) if "reward" in rows else np.zeros(len(ids))
-        return _by_episode(place.episode, ids, np.ones(len(ids)), reward, ending)
+        return _by_episode(place.episode, place.index + 1, np.ones_like(ids), reward, ending)
 
     with np.errstate(all="ignore"):
-        pieces = list(in_pieces(buffer, buffer.ids, 0, read)) or [(np.zeros(0, np.int64),) * 5]
-        merged = _by_episode(*map(np.concatenate, zip(*pieces, strict=True)))
-    first, oldest, length, reward, ending = merged
-    return EpisodeTable(
-        first,
-        oldest,
-        length.astype(np.int64),
-        reward if "reward" in names else None,
-        ending,
-        (first == oldest) & (ending > 0),
-    )
+        pieces = list(in_pieces(buffer, buffer.ids, 0, summarise)) or [(np.zeros(0, np.int64),) * 5]
+        first, length, held, reward, ending = _by_episode(
+            *map(np.concatenate, zip(*pieces, strict=True))
+        )
+    return EpisodeTable(first, length, held, reward if "reward" in names else None, ending)
 
 
 def _by_episode(
-    episode: Array, ids: Array, length: Array, reward: Array, ending: Array
+    episode: Array, length: Array, held: Array, reward: Array, ending: Array
 ) -> tuple[Array, ...]:
-    """Merge the rows of each episode, which come in order of their ids."""
+    """Merge the rows of each episode."""
     order = np.argsort(episode, kind="stable")
     starts = np.flatnonzero(np.diff(episode[order], prepend=-1))
     return (
         episode[order[starts]],
-        ids[order[starts]],
-        np.add.reduceat(length[order], starts),
+        np.maximum.reduceat(length[order], starts),
+        np.add.reduceat(held[order], starts),
         np.add.reduceat(reward[order], starts),
         np.maximum.reduceat(ending[order], starts),
     )
@@ -183,32 +201,31 @@ class Range:
 
 
 def ranges(buffer: ReplayBuffer, *, every_step: bool = False) -> dict[str, Range]:
-    """The range of each array. The widest are judged from a sample, unless `every_step`."""
-    held, ids = columns(buffer), buffer.ids
-    found = {name: Range() for fields in held.values() for name in fields}
-    plan = {len(ids): list(held)} if every_step else _steps_to_read(held, len(ids))
-    for count, tops in plan.items():
+    """The range of each array of numbers. The widest are sampled, unless `every_step`."""
+    found, ids = {name: Range() for name in buffer.fields}, buffer.ids
+    fields = {name: field for name, field in buffer.fields.items() if not is_text(field)}
+    plan = {len(ids): list(fields)} if every_step else _steps_to_read(fields, len(ids))
+    for count, names in plan.items():
         chosen = ids if count == len(ids) else ids[_spread(len(ids), count)]
-        row_bytes = sum(step_bytes(held[top]) for top in tops)
         with np.errstate(all="ignore"):
-            for piece, arrays in _read_pieces(buffer, chosen, tops, row_bytes):
+            for piece, arrays in _read_pieces(buffer, chosen, {n: fields[n] for n in names}):
                 for name, values in arrays.items():
                     found[name].include(piece, values)
                     found[name].sampled = count < len(ids)
     return found
 
 
-def _steps_to_read(held: Mapping[str, Mapping[str, Field]], steps: int) -> dict[int, list[str]]:
+def _steps_to_read(fields: Mapping[str, Field], steps: int) -> dict[int, list[str]]:
     """Names by how many steps of them to read. Narrow ones go first, and floats get more."""
-    floats = [top for top in held if any(f.dtype.kind in "fc" for f in held[top].values())]
-    others = [top for top in held if top not in floats]
+    widths = {name: max(1, step_bytes([field])) for name, field in fields.items()}
+    floats = [name for name in fields if fields[name].dtype.kind in "fc"]
+    others = [name for name in fields if name not in floats]
     plan: dict[int, list[str]] = {}
-    for tops, budget in ((floats, FLOAT_BYTES), (others, OTHER_BYTES)):
-        for done, top in enumerate(sorted(tops, key=lambda top: step_bytes(held[top]))):
-            width = max(1, step_bytes(held[top]))
-            count = min(steps, max(1, budget // (len(tops) - done) // width))
-            budget -= count * width
-            plan.setdefault(count, []).append(top)
+    for names, budget in ((floats, FLOAT_BYTES), (others, OTHER_BYTES)):
+        for done, name in enumerate(sorted(names, key=widths.__getitem__)):
+            count = min(steps, max(1, budget // (len(names) - done) // widths[name]))
+            budget -= count * widths[name]
+            plan.setdefault(count, []).append(name)
     return plan
 
 

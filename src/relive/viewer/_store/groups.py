@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relive.episodes import Episode, EpisodeStore, F, Group
+from relive.viewer._store.statistics import OPEN, UNREWARDED
 from relive.viewer._urls import LONGEST_LINK, Page, both, equals, label_text, link
 
 GROUPS_PER_PAGE = 25
@@ -21,7 +22,7 @@ class Summary:
     name: str
     key: Any
     rewards: dict[float | None, int]
-    task: Any = None
+    tasks: list[Any]
 
     @property
     def size(self) -> int:
@@ -30,6 +31,10 @@ class Summary:
     @property
     def known(self) -> dict[float, int]:
         return dict(sorted((r, count) for r, count in self.rewards.items() if r is not None))
+
+    @property
+    def unrewarded(self) -> int:
+        return self.rewards.get(None, 0)
 
     @property
     def informative(self) -> bool:
@@ -49,9 +54,9 @@ class Summary:
 
 
 def members(name: str, key: Any, where: str) -> str:
-    """The filter that matches the members of a group."""
+    """The filter that matches the members of a group, and the open episodes that will be."""
     ungrouped = " and group == None" if name == "task" else ""
-    return both(where, f"{equals(name, key)}{ungrouped} and finished")
+    return both(where, f"{equals(name, key)}{ungrouped}")
 
 
 def identity(episode: Episode) -> tuple[str, Any]:
@@ -71,9 +76,29 @@ def address(store: EpisodeStore, name: str, key: Any, where: str = "") -> str:
 
 
 def summary(store: EpisodeStore, name: str, key: Any, where: str) -> Summary:
-    by_reward = store.stats("reward", members(name, key, where))
-    rewards = {reward: stats["count"] for reward, stats in by_reward.items()}
-    return Summary(name, key, rewards, key if name == "task" else None)
+    finished = both(members(name, key, where), "finished")
+    rewards = {reward: stats["count"] for reward, stats in store.stats("reward", finished).items()}
+    tasks = [key] if name == "task" else list(store.stats("task", finished))
+    return Summary(name, key, rewards, tasks)
+
+
+def best_and_worst(store: EpisodeStore, members: str, first: Episode | None) -> list[Episode]:
+    """`first` or else the best attempt, and the worst of the others, if there is one."""
+
+    def ranked(test: str, *order: str) -> list[Episode]:
+        return store.query(both(members, test), order_by=[*order, "created"], limit=2)
+
+    still_open = ranked(OPEN)
+    best = [first] if first else [*ranked("finished", "-reward", "-success"), *still_open][:1]
+    others = [*ranked("finished", "reward", "success"), *ranked(UNREWARDED, "success"), *still_open]
+    others = [other for other in others if best and other.id != best[0].id]
+    # Where all rewards are equal, a failure without one shows more.
+    others.sort(key=lambda other: not other.finished or _outcome(other) == _outcome(best[0]))
+    return best + others[:1]
+
+
+def _outcome(episode: Episode) -> tuple[float | None, bool | None]:
+    return episode.reward, episode.success
 
 
 def listed(store: EpisodeStore, where: str, informative: bool) -> tuple[list[Summary], Page]:
@@ -92,7 +117,8 @@ def listed(store: EpisodeStore, where: str, informative: bool) -> tuple[list[Sum
 
 def _summarised(episodes: list[Episode]) -> Summary:
     rewards = Counter(episode.reward for episode in episodes)
-    return Summary(*identity(episodes[0]), rewards, episodes[0].task)
+    tasks = list(dict.fromkeys(episode.task for episode in episodes))
+    return Summary(*identity(episodes[0]), rewards, tasks)
 
 
 def _identities(store: EpisodeStore, where: str) -> Iterator[tuple[str, Any]]:

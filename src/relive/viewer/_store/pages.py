@@ -10,17 +10,26 @@ from relive.episodes import Episode, EpisodeStore
 from relive.errors import ArgumentError, FilterError
 from relive.formats import to_plain
 from relive.viewer import _charts
-from relive.viewer._store import groups, statistics, transcript
-from relive.viewer._urls import Page, episodes_link, label, tag_name, value_link
+from relive.viewer._store import comparison, groups, images, search, statistics, tools, transcript
+from relive.viewer._urls import (
+    Page,
+    both,
+    episodes_link,
+    label,
+    label_text,
+    pinned,
+    sorting,
+    tag_name,
+    value_link,
+)
 
-TABS = {"/": "Overview", "/episodes": "Episodes", "/groups": "Groups"}
+TABS = {"/": "Overview", "/episodes": "Episodes", "/groups": "Groups", "/tools": "Tools"}
 ROWS_PER_PAGE = 50
 VALUES_PER_PAGE = 12
 TURNS_PER_PAGE = 200
-ATTEMPTS_PER_PAGE = 8
-TURNS_PER_ATTEMPT = 60
+ATTEMPTS_PER_PAGE = 32
 MOST_TAG_COLUMNS = 4
-_FIELDS = ("task", "version", "group", "success", "length", "finished", "uses")
+_FIELDS = ("task", "version", "group", "success", "length", "uses")
 _FIGURES = ("count", "success_rate", "mean_reward", "mean_length")
 
 blueprint = Blueprint("store", __name__)
@@ -31,14 +40,26 @@ def _store() -> EpisodeStore:
     return store
 
 
-def _where() -> str:
+def _filter_box() -> str:
     return request.args.get("where", "").strip()
+
+
+def _where() -> str:
+    """The filter and the words to search for, as one filter."""
+    return search.with_words(_filter_box(), request.args.get("q", ""))
 
 
 @blueprint.context_processor
 def shared_names() -> dict[str, Any]:
-    links = {"value_link": value_link, "group_link": _group_link}
-    return {"where": _where(), "tag_name": tag_name, **links}
+    where = _where()
+    return {
+        "where": where,
+        "marks": search.marks(where),
+        "tag_name": tag_name,
+        "value_link": value_link,
+        "group_link": _group_link,
+        "narrowed": lambda test: episodes_link(both(where, f"({test})")),
+    }
 
 
 def _group_link(name: str, key: Any, where: str = "") -> str:
@@ -52,13 +73,19 @@ def explain_emptiness() -> str | None:
     return None
 
 
-@blueprint.errorhandler(ArgumentError)
-@blueprint.errorhandler(FilterError)
-def explain_mistake(error: Exception) -> tuple[str, int]:
+@blueprint.before_request
+def explain_mistake_in_filter() -> tuple[str, int] | None:
+    """A misspelt name is one too: the store's own warning would go to the terminal."""
     try:
-        _store().query(_where(), limit=0)
+        _store().iterate(_filter_box(), strict=True)
     except FilterError as mistake:
         return _render("store_page.html", mistake=str(mistake)), 400
+    return None
+
+
+@blueprint.errorhandler(ArgumentError)
+@blueprint.errorhandler(FilterError)
+def explain_mistake_in_address(error: Exception) -> tuple[str, int]:
     return render_template("error.html", title="Bad Request", message=str(error)), 400
 
 
@@ -69,22 +96,32 @@ def _render(template: str, **values: Any) -> str:
 @blueprint.get("/")
 def overview() -> str:
     store, where, by = _store(), _where(), request.args.get("by") or "task"
-    versions = store.stats("version", where)
+    versions = store.stats("version", both(where, "finished"))
     totals = statistics.totals(store, where, versions)
-    breakdown = _breakdown(store, by, where, versions)
-    versions = {version: stats for version, stats in versions.items() if version is not None}
-    reward_chart = _by_version(versions, "mean_reward")
-    success_chart = _by_version(versions, "success_rate", shares=True)
+    versions.pop(None, None)
+    sort, problem = sorting(("value", *_FIGURES), "value"), None
+    try:
+        table = statistics.breakdown(store, by, where, totals)
+    except ArgumentError as error:  # a tag that holds lists or dicts
+        table, problem = {}, str(error)
+    page, group_count = Page.requested(VALUES_PER_PAGE, len(table)), store.count_groups(where)
     return _render(
         "store_overview.html",
         totals=totals,
+        tests=statistics,
+        groups=group_count,
+        informative=group_count and store.count_groups(where, informative=True),
+        health=None if where else statistics.health(store),
         versions=list(versions),
-        reward_chart=reward_chart,
-        success_chart=success_chart,
+        reward_chart=_by_version(versions, "mean_reward"),
+        success_chart=_by_version(versions, "success_rate", shares=True),
         by=by,
         fields=_FIELDS,
-        **breakdown,
-        **statistics.groups_and_health(store, where),
+        rows=statistics.in_order(table, sort)[page.rows],
+        apart=[name for name in ("unrewarded", "open") if any(name in s for s in table.values())],
+        page=page,
+        sort=sort,
+        problem=problem,
     )
 
 
@@ -93,21 +130,6 @@ def _by_version(
 ) -> _charts.Chart | None:
     values = [stats[figure] for stats in versions.values()]
     return _charts.lines(list(versions), [values], shares=shares)
-
-
-def _breakdown(
-    store: EpisodeStore, by: str, where: str, versions: statistics.Table
-) -> dict[str, Any]:
-    sort = request.args.get("sort") or "value"
-    if sort.removeprefix("-") not in ("value", *_FIGURES):
-        abort(400, f"'sort' must be one of value, {', '.join(_FIGURES)}, not {sort!r:.60}.")
-    try:
-        table, problem = versions if by == "version" else store.stats(by, where), None
-    except ArgumentError as error:  # a tag that holds lists or dicts
-        table, problem = {}, str(error)
-    page = Page.requested(VALUES_PER_PAGE, len(table))
-    rows = statistics.in_order(table, sort)[page.rows]
-    return {"rows": rows, "page": page, "sort": sort, "problem": problem}
 
 
 @blueprint.get("/episodes")
@@ -120,6 +142,7 @@ def episodes() -> str:
     return _render(
         "store_episodes.html",
         episodes=found,
+        matches=search.matches(store, found, where),
         page=page,
         sort=sort,
         optional=[name for name in optional if any(getattr(e, name) is not None for e in found)],
@@ -136,16 +159,19 @@ def _episode(part: str = "id") -> Episode:
 
 @blueprint.get("/episode")
 def episode() -> str:
-    episode = _episode()
-    turns = transcript.turns_of(episode.steps)
-    page = Page.requested(TURNS_PER_PAGE, len(turns))
-    short = {k: v for k, v in episode.tags.items() if _is_short(v)}
+    """The transcript, on the page that has the turn `at`."""
+    episode, at = _episode(), request.args.get("at")
+    turns, tags = transcript.of(episode), images.with_images(episode.tags, episode, "tags")
+    keys = ([part.key for part in transcript.with_results([turn])] for turn in turns)
+    place = next((place for place, found in enumerate(keys) if at in found), 0)
+    page = Page.requested(TURNS_PER_PAGE, len(turns), showing=place)
+    short = {name: value for name, value in tags.items() if _is_short(value)}
     return render_template(
         "store_episode.html",
         episode=episode,
         group=groups.identity(episode),
         short_tags=short,
-        long_tags=[transcript.passage(k, v) for k, v in episode.tags.items() if k not in short],
+        long_tags=[transcript.passage(name, tags[name]) for name in tags if name not in short],
         turns=turns[page.rows],
         page=page,
     )
@@ -164,6 +190,31 @@ def episode_as_json() -> Response:
     )
 
 
+@blueprint.get("/image")
+def image() -> Response:
+    found = images.file_at(_episode(), request.args.get("path", ""))
+    if found is None:
+        abort(404, "The episode holds no image there.")
+    return Response(found[0], mimetype=found[1])
+
+
+@blueprint.get("/tools")
+def tool_table() -> str:
+    store, where = _store(), _where()
+    sort = sorting(("value", "calls", "count", "success_rate"), "-calls")
+    every = request.args.get("scan") == "all"
+    read, table = tools.usage(store.iterate(where) if every else tools.newest(store, where))
+    page = Page.requested(ROWS_PER_PAGE, len(table))
+    return _render(
+        "store_tools.html",
+        read=read,
+        unread=not every and bool(store.query(where, limit=1, offset=tools.MOST_EPISODES)),
+        rows=statistics.in_order(table, sort)[page.rows],
+        page=page,
+        sort=sort,
+    )
+
+
 @blueprint.get("/groups")
 def group_table() -> str:
     informative = bool(request.args.get("informative"))
@@ -175,22 +226,37 @@ def group_table() -> str:
 def group() -> str:
     store, name = _store(), "task" if "task" in request.args else "group"
     name, key = groups.identity(_episode("of")) if "of" in request.args else (name, label(name))
-    summary = groups.summary(store, name, key, _where())
-    if not summary.size:
-        abort(404, f"No finished episode is in the group {key!r:.80}.")
-    page = Page.requested(ATTEMPTS_PER_PAGE, summary.size)
     members = groups.members(name, key, _where())
-    found = store.query(members, order_by="-reward", limit=page.size, offset=page.start)
-    advantages = summary.advantages()
+    pair = _pair(members, (name, key))
+    if not pair:
+        abort(404, f"No episode is in the group {key!r:.80}. They may have been evicted.")
+    pinned().update(zip("ab", (label_text(episode.id) for episode in pair), strict=False))
+    summary = groups.summary(store, name, key, _where())
+    page = Page.requested(ATTEMPTS_PER_PAGE, store.count(members))
+    order = ["-finished", "-reward", "-success", "created"]
+    attempts = store.query(members, order_by=order, limit=page.size, offset=page.start)
+    left, right = transcript.of(pair[0]), transcript.of(pair[-1])
+    shared, rows = comparison.compare(left, right)
     return render_template(
         "store_group.html",
         summary=summary,
         table=episodes_link(members),
-        attempts=[
-            (episode, advantages.get(episode.reward, 0.0), transcript.turns_of(episode.steps))
-            for episode in found
-        ],
-        widest=max(map(abs, advantages.values())) or 1.0,
-        most_turns=TURNS_PER_ATTEMPT,
+        advantages=summary.advantages(),
+        attempts=[(e, comparison.first_other_call(transcript.of(e), left)) for e in attempts],
         page=page,
+        pair=pair,
+        shared=shared,
+        rows=rows,
+        turn_page=Page.requested(TURNS_PER_PAGE, len(rows), "turns"),
     )
+
+
+def _pair(members: str, group: tuple[str, Any]) -> list[Episode]:
+    """The attempts `a` and `b`, which by default are the best and the worst."""
+    picked = {side: _episode(side) for side in "ab" if request.args.get(side)}
+    if any(groups.identity(episode) != group for episode in picked.values()):
+        abort(404, "That attempt is not in this group.")
+    if len(picked) == 2 and picked["a"].id != picked["b"].id:
+        return list(picked.values())
+    pair = groups.best_and_worst(_store(), members, next(iter(picked.values()), None))
+    return pair[::-1] if picked.keys() == {"b"} else pair

@@ -1,43 +1,69 @@
-"""The overview's figures, in few passes over the store, since each applies the filter again."""
+"""The overview's figures. Means are over finished episodes, and the others are counted apart."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from relive.episodes import EpisodeStore
 from relive.viewer._urls import both
 
 Stats = dict[str, Any]
-Table = dict[Any, Stats]
+Table = Mapping[Any, Mapping[str, Any]]
 
-_MEAN_OF = {"success_rate": "success", "mean_reward": "reward", "mean_length": None}
+OPEN = "not finished"
+UNREWARDED = "finished and reward == None"
+UNJUDGED = "finished and success == None"
+_NONE: Stats = {"count": 0, "success_rate": None, "mean_reward": None, "mean_length": None}
 
 
 def totals(store: EpisodeStore, where: str, versions: Table) -> Stats:
-    """What `store.stats(where=where)` gives, from the same by version."""
-    found: Stats = {"count": sum(stats["count"] for stats in versions.values())}
-    for figure, field in _MEAN_OF.items():
+    """The totals, from the finished episodes by version, since each pass applies the filter again.
+
+    `counted` has, for each mean, the number of episodes in it.
+    """
+    finished = sum(stats["count"] for stats in versions.values())
+    found: Stats = {"finished": finished, "open": store.stats(None, both(where, OPEN))}
+    found["counted"] = {}
+    lacks = {"success_rate": UNJUDGED, "mean_reward": UNREWARDED, "mean_length": None}
+    for figure, lack in lacks.items():
         means = {key: stats[figure] for key, stats in versions.items() if stats[figure] is not None}
-        # A mean leaves out the episodes that lack the value. They are mostly few, and indexed.
-        lacking = store.stats("version", both(where, f"{field} == None")) if field and means else {}
+        # Those that lack the value are mostly few, and indexed.
+        lacking = store.stats("version", both(where, lack)) if lack and means else {}
         counts = {
-            key: max(1, versions[key]["count"] - lacking.get(key, {"count": 0})["count"])
-            for key in means
+            key: max(1, versions[key]["count"] - lacking.get(key, _NONE)["count"]) for key in means
         }
+        counted = found["counted"][figure] = sum(counts.values())
         total = math.fsum(means[key] * counts[key] for key in means)
-        found[figure] = total / sum(counts.values()) if means else None
+        found[figure] = total / counted if means else None
     return found
 
 
-def groups_and_health(store: EpisodeStore, where: str) -> dict[str, Any]:
-    groups = store.count_groups(where)
-    return {
-        "groups": groups,
-        "informative": groups and store.count_groups(where, informative=True),
-        "health": None if where else store.health(),
-    }
+def breakdown(store: EpisodeStore, by: str, where: str, totals: Stats) -> Table:
+    """The finished episodes by a name, with the numbers of `open` and `unrewarded` ones."""
+    table = {key: dict(row) for key, row in store.stats(by, both(where, "finished")).items()}
+    some_unrewarded = 0 < totals["counted"]["mean_reward"] < totals["finished"]
+    for name, test, needed in (
+        ("open", OPEN, totals["open"]["count"]),
+        ("unrewarded", UNREWARDED, some_unrewarded),
+    ):
+        for value, stats in store.stats(by, both(where, test)).items() if needed else ():
+            table.setdefault(value, dict(_NONE))[name] = stats["count"]
+    return table
 
 
-def in_order(table: Table, sort: str) -> list[tuple[Any, Stats]]:
+def health(store: EpisodeStore) -> dict[str, float | None]:
+    """`store.health()`, with None for a figure that no episode has a value for."""
+    found: dict[str, float | None] = dict(store.health())
+    for field, figures in (
+        ("quality", ("mean_quality", "quality_variance", "score")),
+        ("version", ("staleness", "score")),
+    ):
+        if not found[figures[0]] and not store.query(f"{field} != None", order_by=None, limit=1):
+            found |= dict.fromkeys(figures)
+    return found
+
+
+def in_order(table: Table, sort: str) -> list[tuple[Any, Mapping[str, Any]]]:
     """The rows by "value" or by a figure, descending after a "-". Those without it come last."""
     rows, figure = list(table.items()), sort.removeprefix("-")
     if figure == "value":

@@ -3,14 +3,18 @@
 Nothing in a step is left out: what has no meaning here is shown by its key.
 """
 
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from relive.episodes import Episode
 from relive.formats import steps_at
 from relive.viewer import _text
+from relive.viewer._store.images import StoredImage, leaves, with_images
 
 FOLD_PROSE, FOLD_CODE, FOLD_LINES = 900, 500, 20
 PREVIEW_CHARACTERS, PREVIEW_LINES = 280, 5
@@ -18,6 +22,8 @@ MOST_CHARACTERS = 100_000
 _LONGEST_SCALAR = 40
 _KINDS = ("system", "user", "assistant", "tool")
 _TOKEN_KEYS = ("token_ids", "logprobs", "loss_mask")
+_IDENTITY_KEYS = ("step", "time")
+_IMAGE_KEYS = ("type", "media_type")
 _LEADING_KEYS = ("observation", "action", "result")
 
 
@@ -29,18 +35,38 @@ class Passage:
     value: Any
     code: bool = False
 
-    def shown(self) -> tuple[str, str | None, int]:
-        """The text, its preview, and its full length."""
-        text = _text.spelled_out(self.value)
+    @cached_property
+    def images(self) -> list[StoredImage]:
+        return [leaf for _, leaf in leaves(self.value) if isinstance(leaf, StoredImage)]
+
+    @cached_property
+    def text(self) -> str:
+        """Empty where the value says no more than that it is an image."""
+        is_only_images = self.images and all(
+            key in _IMAGE_KEYS or isinstance(leaf, StoredImage) for key, leaf in leaves(self.value)
+        )
+        return "" if is_only_images else _text.spelled_out(self.value)
+
+    @property
+    def preview(self) -> str | None:
+        text = self.text
         if len(text) <= (FOLD_CODE if self.code else FOLD_PROSE) and text.count("\n") < FOLD_LINES:
-            return text, None, len(text)
-        preview = "\n".join(text.lstrip()[:PREVIEW_CHARACTERS].splitlines()[:PREVIEW_LINES])
-        return text[:MOST_CHARACTERS], preview.rstrip(), len(text)
+            return None
+        return "\n".join(text.lstrip()[:PREVIEW_CHARACTERS].splitlines()[:PREVIEW_LINES]).rstrip()
+
+    def parts(self, marks: re.Pattern[str] | None) -> tuple[str, str]:
+        """As much of the text as a page shows, and a line around the first match after that."""
+        rest = self.text[MOST_CHARACTERS:]
+        later = _text.excerpt(rest, marks) if marks and marks.search(rest) else ""
+        return self.text[:MOST_CHARACTERS], later
 
 
 @dataclass
 class Call:
+    """`path` is what a filter calls the place of its `name`, if it has one."""
+
     name: str
+    path: str | None
     arguments: Passage
     id: Any
     rest: list[Passage]
@@ -49,9 +75,13 @@ class Call:
 
 @dataclass
 class Turn:
-    """`scalars` are short values, and `extras` are what a reader seldom wants, all folded."""
+    """`scalars` are short values, and `extras` are what a reader seldom wants, all folded.
+
+    `key` stays the same while other steps arrive, before this one or after it.
+    """
 
     step: int
+    key: str
     role: str
     reward: Any = None
     failed: bool = False
@@ -66,16 +96,38 @@ class Turn:
         role = "system" if self.role == "developer" else self.role
         return role if role in _KINDS else "other"
 
+    def texts(self) -> Iterator[str]:
+        """All that it shows, but for the results of its calls."""
+        yield from (passage.text for passage in self.passages)
+        for call in self.calls:
+            yield from (call.name, *(passage.text for passage in (call.arguments, *call.rest)))
+        yield from self.scalars.values()
+        yield from (passage.text for passage in self.extras)
+
 
 def passage(label: str, value: Any) -> Passage:
     return Passage(str(label), value, code=not isinstance(value, str))
 
 
-def turns_of(steps: Iterable[Mapping[str, Any]]) -> list[Turn]:
+def of(episode: Episode) -> list[Turn]:
+    """The turns of an episode, with its images."""
+    steps = enumerate(episode.steps)
+    return turns_of([with_images(step, episode, "steps", at) for at, step in steps], episode.id)
+
+
+def turns_of(steps: Sequence[Mapping[str, Any]], episode_id: Any = None) -> list[Turn]:
+    # Appended steps are sorted by these keys, and then keep their order of arrival.
+    identities = (step.get("id", [step.get(key) for key in _IDENTITY_KEYS]) for step in steps)
     transcript = _Transcript()
-    for index, step in enumerate(steps):
-        transcript.add(index, _present(step))
+    for index, key in enumerate(_text.element_ids(identities, episode_id)):
+        transcript.add(index, key, _present(steps[index]))
     return transcript.turns
+
+
+def with_results(turns: Iterable[Turn]) -> Iterator[Turn]:
+    for turn in turns:
+        yield turn
+        yield from with_results(call.result for call in turn.calls if call.result)
 
 
 def _present(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,41 +137,46 @@ def _present(values: Mapping[str, Any]) -> dict[str, Any]:
 class _Transcript:
     def __init__(self) -> None:
         self.turns: list[Turn] = []
+        self._index = 0  # of the step that is being added
+        self._keys: Iterator[str] = iter(())  # for its turns
         self._waiting: list[list[Call]] = []
         self._histories: dict[str, list[Any]] = {}
 
-    def add(self, index: int, step: dict[str, Any]) -> None:
+    def add(self, index: int, key: str, step: dict[str, Any]) -> None:
+        self._index, self._keys = index, (f"{key}-{part}" for part in itertools.count())
         if _is_message(step):
-            self._add_chat(index, step)
+            self._add_chat(step, "steps")
             return
         messages = step.get("messages")
         if isinstance(messages, list) and messages and all(map(_is_message, messages)):
             for message in self._unseen(_text.brief(step.get("agent")), step.pop("messages")):
-                self._add_chat(index, message)
+                self._add_chat(message, "steps.messages")
             if not step:
                 return
-        turn = Turn(index, "step", step.pop("reward", None))
+        turn = Turn(index, next(self._keys), "step", step.pop("reward", None))
         turn.passages = [passage(key, step.pop(key)) for key in _LEADING_KEYS if key in step]
+        self._add_calls(turn, step, "steps", in_blocks=False)
         _add_rest(turn, step, turn.passages)
         self.turns.append(turn)
 
     def _unseen(self, agent: str, messages: list[Any]) -> list[Any]:
         """Steps often carry the whole chat so far. Only what is new is shown."""
         before, self._histories[agent] = self._histories.get(agent, []), messages
-        goes_on = len(messages) > len(before) and _same(messages[: len(before)], before)
+        goes_on = len(messages) > len(before) and same(messages[: len(before)], before)
         return messages[len(before) :] if goes_on else messages
 
-    def _add_chat(self, index: int, message: dict[str, Any]) -> None:
+    def _add_chat(self, message: dict[str, Any], path: str) -> None:
         """One message, which is several where it holds Anthropic's blocks of tool results."""
         try:
             parts = steps_at({"messages": [message]}, "messages")
         except ValueError:  # an array where a block has text
             parts = [message]
         for part in parts:
-            self._add_message(index, _present(part))
+            in_blocks = part.get("tool_calls") is not message.get("tool_calls")
+            self._add_message(_present(part), path, in_blocks)
 
-    def _add_message(self, index: int, message: dict[str, Any]) -> None:
-        turn = Turn(index, message.pop("role"), message.pop("reward", None))
+    def _add_message(self, message: dict[str, Any], path: str, in_blocks: bool) -> None:
+        turn = Turn(self._index, next(self._keys), message.pop("role"), message.pop("reward", None))
         if message.get("is_error") is True:
             turn.failed = message.pop("is_error")
         if "reasoning_content" in message:
@@ -130,13 +187,18 @@ class _Transcript:
             call.result = turn
         else:
             self.turns.append(turn)
-        turn.calls = list(map(_call, _pop_dicts(message, "tool_calls")))
-        if turn.calls:
-            self._waiting.append(list(turn.calls))
+        self._add_calls(turn, message, path, in_blocks)
         results = _pop_dicts(message, "tool_results")
         _add_rest(turn, message, turn.extras)
         for result in results:
-            self._add_message(index, {**result, "role": "tool"})
+            self._add_message({**result, "role": "tool"}, f"{path}.tool_results", in_blocks=False)
+
+    def _add_calls(self, turn: Turn, step: dict[str, Any], path: str, in_blocks: bool) -> None:
+        for given in _pop_dicts(step, "tool_calls"):
+            key = "tool_calls.function" if isinstance(given.get("function"), dict) else "tool_calls"
+            turn.calls.append(_call(given, f"{path}.{'content' if in_blocks else key}.name"))
+        if turn.calls:
+            self._waiting.append(list(turn.calls))
 
     def _answered_by(self, result: dict[str, Any]) -> Call | None:
         """The call that this answers. Ids may repeat or be absent, so the nearest turn wins."""
@@ -153,7 +215,7 @@ class _Transcript:
         return None
 
 
-def _same(left: list[Any], right: list[Any]) -> bool:
+def same(left: list[Any], right: list[Any]) -> bool:
     try:
         return left == right
     except ValueError:  # arrays have no single truth value, but episodes compare them whole
@@ -193,7 +255,7 @@ def _other_keys(values: Mapping[str, Any], *shown: str) -> list[Passage]:
     return [passage(key, value) for key, value in _present(values).items() if key not in shown]
 
 
-def _call(given: dict[str, Any]) -> Call:
+def _call(given: dict[str, Any], path: str) -> Call:
     function = given["function"] if isinstance(given.get("function"), dict) else given
     arguments = function.get("arguments", function)
     rest = [] if function is given else _other_keys(given, "id", "type", "function")
@@ -201,8 +263,11 @@ def _call(given: dict[str, Any]) -> Call:
         rest += _other_keys(function, "id", "type", "name", "arguments")
     if isinstance(arguments, str):
         arguments = _parsed(arguments)
+    name, shown = function.get("name"), Passage("", arguments, code=True)
+    if isinstance(name, str):
+        return Call(name, path, shown, _scalar(given.get("id")), rest)
     name = _text.brief(function.get("name", "tool call"))
-    return Call(name, Passage("", arguments, code=True), _scalar(given.get("id")), rest)
+    return Call(name, None, shown, _scalar(given.get("id")), rest)
 
 
 def _parsed(arguments: str) -> Any:

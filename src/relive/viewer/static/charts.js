@@ -1,10 +1,7 @@
 // The cursor on a chart, and the values under it.
-const parsed = new WeakMap();
-
 function nearest(chart, column, wanted) {
-  if (!parsed.has(chart)) parsed.set(chart, JSON.parse(chart.dataset.readings));
   const distance = (point) => Math.abs(point[column] - wanted);
-  return parsed.get(chart).reduce((best, point) => (distance(point) < distance(best) ? point : best));
+  return JSON.parse(chart.dataset.readings).reduce((best, point) => (distance(point) < distance(best) ? point : best));
 }
 
 function point(chart, [place, , where, text]) {

@@ -1,94 +1,97 @@
-// Following a run: fetch the page again now and then, and swap its content if that has changed.
-import { isMoving } from "./player.js";
+// Following a run: fetch the page again now and then, and show what has changed.
+import { Refusal, fetchElement, morph, tell } from "./morph.js";
 
 const LEAST_MILLISECONDS = 2000;
 const MOST_MILLISECONDS = 300_000; // an answer can span a laptop's sleep
 // The wait is this many times as long as the last answer took, so the run hardly notices.
 const REST = 30;
-const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 const live = document.getElementById("live");
 const button = document.getElementById("follow");
 let shown = live.innerHTML;
 let shownQuery = location.search;
+let navigations = 0;
 
-async function contentOf(address) {
-  const response = await fetch(address);
-  if (!response.ok) throw new Error(response.status === 404 ? "No longer held" : "Cannot read");
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  return page.getElementById("live");
-}
-
-/** Swap the content, and keep what is unfolded, scrolled and focused. */
-function replace(fresh, { sameView }) {
-  const all = (selector) => [...live.querySelectorAll(selector)];
-  const unfolded = all("details").map((details) => sameView && details.open);
-  const scrolled = all("[role=region]").map((region) => [region.scrollLeft, region.scrollTop]);
-  const focused = document.activeElement;
-  const place = all(FOCUSABLE).indexOf(focused);
+function show(fresh) {
   shown = fresh.innerHTML;
-  live.replaceChildren(...fresh.childNodes);
-  all("details").forEach((details, index) => (details.open = unfolded[index]));
-  all("[role=region]").forEach((region, index) => {
-    const [left, top] = scrolled[index] ?? [0, 0];
-    region.scrollTo(left, sameView ? top : 0);
-  });
-  if (place >= 0) {
-    const candidates = all(FOCUSABLE);
-    const isTwin = (other) => other.matches("a") && other.textContent === focused.textContent;
-    const twin = [candidates[place], ...candidates].find((other) => other && isTwin(other));
-    (twin ?? candidates[place] ?? candidates.at(-1))?.focus({ preventScroll: true });
-  }
-  document.dispatchEvent(new Event("replaced"));
+  morph(live, fresh);
+  report();
+  document.dispatchEvent(new Event("morphed"));
 }
 
 /** Follow a link to another view of this page, without losing one's place in it. */
 export async function goInPlace(address, link) {
-  const section = [...live.children].findIndex((child) => child.contains(link));
+  const section = [...live.children].find((child) => child.contains(link));
+  const navigation = ++navigations;
   live.ariaBusy = true;
-  try {
-    replace(await contentOf(address), { sameView: false });
-  } catch {
-    return location.assign(address);
-  } finally {
-    live.ariaBusy = null;
-  }
+  const fresh = await fetchElement(address, "live").catch(() => location.assign(address));
+  if (!fresh || navigation !== navigations) return;
+  live.ariaBusy = null;
   history.pushState(null, "", address);
   shownQuery = location.search;
+  const turnsPage = link.rel;
+  show(fresh);
   const sort = document.querySelector(".filter [name=sort]");
   const value = address.searchParams.get("sort");
   if (sort) Object.assign(sort, { value, disabled: !value });
-  const top = live.children[section]?.getBoundingClientRect().top;
-  if (link.rel && !(top >= 0)) scrollTo(0, 0);
+  if (turnsPage && section.getBoundingClientRect().top < 0) section.scrollIntoView();
 }
 
-function isInUse() {
-  const choosing = live.contains(document.activeElement) && document.activeElement.closest("form");
-  return document.hidden || choosing || isMoving() || live.ariaBusy || !getSelection().isCollapsed;
+/** Whether showing `fresh` could move or remove what the reader is using. */
+function wouldDisturb(fresh) {
+  const selection = getSelection();
+  const inUse = [...live.querySelectorAll("details[open], [id]:focus-within")];
+  return (
+    live.querySelector("tbody tr:is(:hover, :focus-within) a") ||
+    (!selection.isCollapsed && selection.containsNode(live, true)) ||
+    inUse.some(({ id }) => !fresh.ownerDocument.getElementById(id))
+  );
 }
 
-function report(problem) {
+function offer(fresh) {
+  const rows = [...fresh.querySelectorAll("tr[id]")].filter(({ id }) => !document.getElementById(id));
+  const news = rows.length ? `${rows.length} new row${rows.length > 1 ? "s" : ""}` : "Newer data";
+  report("Waiting", `${news}. This page holds still while you use it.`, () => show(fresh));
+}
+
+/** The button names any `state` that keeps the page from following, and a notice explains it. */
+function report(state, explanation, action) {
   const following = button.ariaPressed === "true";
-  button.textContent = following ? (problem ?? "Following") : "Paused";
-  button.classList.toggle("stalled", following && Boolean(problem));
+  button.textContent = following ? (state ?? "Following") : "Paused";
+  button.className = following && state ? (action ? "waiting" : "stalled") : "";
+  tell(explanation, action);
 }
 
 async function refresh() {
-  const [start, address] = [performance.now(), location.href];
-  const isWanted = () => button.ariaPressed === "true" && !isInUse() && address === location.href;
-  if (isWanted()) {
-    try {
-      const fresh = await contentOf(address);
-      if (isWanted() && fresh.innerHTML !== shown) replace(fresh, { sameView: true });
-      report();
-    } catch (error) {
-      report(error instanceof TypeError ? "Disconnected" : error.message);
-    }
+  const [start, navigation, address] = [performance.now(), navigations, new URL(location)];
+  for (const pin of new URLSearchParams(live.dataset.pinned)) address.searchParams.set(...pin);
+  const isWanted = () =>
+    button.ariaPressed === "true" && navigation === navigations &&
+    !document.hidden && !live.ariaBusy && !live.querySelector(":active");
+  try {
+    const fresh = isWanted() && (await fetchElement(address, "live"));
+    if (!fresh || !isWanted()) return;
+    if (fresh.innerHTML === shown) report();
+    else if (wouldDisturb(fresh)) offer(fresh);
+    else show(fresh);
+  } catch (error) {
+    const [state, cause] =
+      error instanceof Refusal
+        ? [error.status === 404 ? "No longer held" : "Cannot read", error.message]
+        : ["Disconnected", "The viewer does not answer."];
+    if (isWanted()) report(state, `${cause} This page shows what was there.`);
+  } finally {
+    rest(performance.now() - start);
   }
-  rest(performance.now() - start);
 }
 
 function rest(worked) {
   setTimeout(refresh, Math.min(Math.max(LEAST_MILLISECONDS, REST * worked), MOST_MILLISECONDS));
+}
+
+/** Put a change that the page has made already into its address. */
+export function amendAddress(address) {
+  history.replaceState(null, "", address);
+  shownQuery = location.search;
 }
 
 export function follow() {
