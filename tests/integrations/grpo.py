@@ -73,7 +73,8 @@ if __name__ == "__main__":
         "gloo", (folder / "meet").as_uri(), rank=rank, world_size=2
     )
     # Six rows each, so that one of the three groups spans both processes.
-    trainer = trainer_of(folder, {"per_device_train_batch_size": 6, "ddp_backend": "gloo"})
+    config = {"per_device_train_batch_size": 6, "ddp_backend": "gloo"}
+    trainer = trainer_of(folder, config, tags=lambda row: {"reply": row["completion"]})
     trainer.train()
     torch.save({"seen": trainer.seen, "weights": weights(trainer)}, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()

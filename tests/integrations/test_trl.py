@@ -114,6 +114,7 @@ def test_every_rollout_is_stored_with_the_log_probabilities_of_its_policy(tmp_pa
         [step], parts = episode.steps, episode.tags["rewards"]
         text = trainer.processing_class.decode(step["token_ids"], skip_special_tokens=True)
         assert (text, episode.task) == (step["observation"] + step["action"], step["observation"])
+        assert (list(episode.tags), episode.success) == (["generation", "rewards"], None)
         assert parts["length"] == (len(step["action"]) or None)
         assert episode.reward == pytest.approx(parts["mixed"] + len(step["action"]) / 2)
     for group in store.groups(informative=True):
@@ -145,6 +146,50 @@ def test_flat_groups_give_way_to_stored_informative_ones(tmp_path, config):
     assert len(found) >= 3
     assert sum(logged(trainer, "replay/replayed")) * 3 == pytest.approx(len(found))
     assert np.isfinite(logged(trainer, "loss")).all()
+
+
+LABELLED = Dataset.from_list(
+    [
+        {"prompt": text, "level": len(text), "source": text[0], "odd": len(text) % 2 == 1}
+        for text in PROMPTS
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("task", "name"), [("level", len), (["source", "level"], lambda text: f"{text[0]}/{len(text)}")]
+)
+def test_columns_give_the_task_the_tags_and_the_success(tmp_path, task, name):
+    options = {"task": task, "tags": ["level", "source"], "success": "odd"}
+    trainer = trained(tmp_path, {"max_steps": 3}, prompts=LABELLED, **options)
+    assert replays(trainer.seen, trainer.store)
+    for episode in trainer.store:
+        text = episode.steps[0]["observation"]
+        assert (episode.task, episode.success) == (name(text), len(text) % 2 == 1)
+        assert (episode.tags["level"], episode.tags["source"]) == (len(text), text[0])
+
+
+def test_functions_see_the_row_and_its_rollout(tmp_path):
+    options = {
+        "task": lambda row: row["source"].upper(),
+        "tags": lambda row: {"seen": [row["completion"], row["rewards"]["mixed"]]},
+        "success": lambda row: row["reward"] > 1,
+    }
+    store = trained(tmp_path, {"max_steps": 2}, prompts=LABELLED, **options).store
+    assert set(store.stats(by="task")) == {"A", "D"}
+    assert 0 < store.count("success") == store.count("reward > 1") < len(store)
+    assert all(it.tags["seen"] == [it.steps[0]["action"], it.reward] for it in store)
+
+
+@pytest.mark.parametrize(
+    ("cause", "options"),
+    [("'levl'.*level", {"task": "levl"}), ("return a dict", {"tags": lambda row: row["level"]})],
+)
+def test_a_label_that_cannot_be_had_stops_the_first_step(tmp_path, cause, options):
+    trainer = trainer_of(tmp_path, prompts=LABELLED, **options)
+    with pytest.raises(ArgumentError, match=cause):
+        trainer.train()
+    assert (trainer.state.global_step, len(trainer.store)) == (0, 0)
 
 
 def test_a_replayed_rollout_is_trained_as_off_policy(tmp_path):
@@ -291,7 +336,9 @@ def test_two_processes_share_one_store_and_swap_whole_groups(tmp_path):
             first["seen"], second["seen"], strict=True
         )
     ]
-    assert len(replays(seen, EpisodeStore(tmp_path / "rollouts.db"))) >= 3
+    store = EpisodeStore(tmp_path / "rollouts.db")
+    assert len(replays(seen, store)) >= 3
+    assert all(episode.tags["reply"] == episode.steps[0]["action"] for episode in store)
 
 
 @pytest.mark.parametrize(
@@ -300,6 +347,9 @@ def test_two_processes_share_one_store_and_swap_whole_groups(tmp_path):
         ("max_age", {}, {"max_age": 0}),
         ("max_uses", {}, {"max_uses": 1.5}),
         ("half_life", {}, {"half_life": 0}),
+        ("task", {}, {"task": 3}),
+        ("success", {}, {"success": ["a", "b"]}),
+        ("'generation' of its own", {}, {"tags": ["generation"]}),
         ("sync_ref_model", {"sync_ref_model": True, "beta": 0.1}, {}),
         ("images", {}, {"prompts": Dataset.from_dict({"prompt": ["a"], "image": [None]})}),
     ],

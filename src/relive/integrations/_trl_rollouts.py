@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 
 Step = dict[str, Any]
 
@@ -19,7 +18,6 @@ KNOWN_KEYS = {
     *("prompt_ids", "prompt_mask", "completion_ids", "completion_mask", "tool_mask"),
     *("advantages", "num_items_in_batch", *LOGPROBS.values()),
 }
-_LONGEST_TASK = 120
 
 
 def steps_of(batch: Mapping[str, Any], lengths: Sequence[int]) -> list[Step]:
@@ -86,11 +84,3 @@ def text_of(prompt: Any, completion: Any) -> Step:
     if isinstance(prompt, str):
         return {"observation": prompt, "action": completion}
     return {"messages": [*prompt, *completion]}
-
-
-def task_of(prompt: Any) -> str:
-    """A short prompt itself, or else a part of it and a hash of the whole."""
-    if isinstance(prompt, str) and len(prompt) <= _LONGEST_TASK:
-        return prompt
-    text = prompt if isinstance(prompt, str) else str(prompt[-1].get("content"))
-    return f"{text[:_LONGEST_TASK]} #{xxhash.xxh3_64_hexdigest(repr(prompt).encode())}"

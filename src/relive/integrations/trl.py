@@ -18,10 +18,11 @@ require("trl", "trl")
 
 import torch
 from accelerate.utils import broadcast_object_list, gather_object
-from trl import GRPOTrainer
 
 from relive.integrations import _trl_hub as hub
 from relive.integrations import _trl_rollouts as rollouts
+from relive.integrations._trl_labels import Labeller, SuccessOption, TagsOption, TaskOption
+from relive.integrations._trl_private import HookedTrainer, Scored
 from relive.integrations._trl_rollouts import Step
 
 __all__ = ["ReplayGRPOTrainer"]
@@ -89,13 +90,23 @@ class _Pool:
             ) from error
 
 
-class ReplayGRPOTrainer(GRPOTrainer):
+class ReplayGRPOTrainer(HookedTrainer):
     """`GRPOTrainer`, which stores each training rollout and swaps out groups of equal rewards.
 
-    `store` is an `EpisodeStore`, a path or a URL; by default `rollouts.db` in the output folder.
-    In place of such a group comes one of this run's with unequal rewards, at most `max_age`
-    optimizer steps old and replayed fewer than `max_uses` times. Its chance halves with every
-    `half_life` steps of age. With `replay=False` the training is exactly `GRPOTrainer`'s.
+    In place of such a group comes one of this run's with unequal rewards. It takes all of
+    `GRPOTrainer`'s arguments, and these.
+
+    Args:
+        store: An `EpisodeStore`, a path or a URL; by default `rollouts.db` in the output folder.
+        replay: With False it only records, and the training is exactly `GRPOTrainer`'s.
+        max_age: The most optimizer steps between a rollout and the generation that replays it.
+        max_uses: How often a group may be replayed.
+        half_life: A group's chance halves with each so many steps of age. None draws evenly.
+        task: The column that names a rollout's task, several (joined with "/"), or a function. By
+            default the prompt; for a conversation or over 120 characters, an excerpt and a hash.
+        tags: The column or columns to store as tags, or a function that returns a dict.
+        success: A column of bools, or a function. Each of the three functions gets one dict: the
+            data set's row, with the rollout's `completion`, `reward` and `rewards` by function.
     """
 
     def __init__(
@@ -106,8 +117,12 @@ class ReplayGRPOTrainer(GRPOTrainer):
         max_age: int = 16,
         max_uses: int = 2,
         half_life: float | None = 4.0,
+        task: TaskOption = None,
+        tags: TagsOption = None,
+        success: SuccessOption = None,
         **kwargs: Any,
     ) -> None:
+        self._labeller = Labeller(task, tags, success)
         self._pool = _Pool(max_age, max_uses, half_life)
         self._replay = replay
         super().__init__(*args, **kwargs)
@@ -160,33 +175,29 @@ class ReplayGRPOTrainer(GRPOTrainer):
         self._pool.groups = {}  # Steps count from 0 again, unless a checkpoint brings its own pool.
         return super().train(*args, **kwargs)
 
-    def _calculate_rewards(
-        self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
-    ) -> Any:
-        rewards = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        self._scored = prompts, completions, list(map(len, completion_ids_list)), rewards
-        return rewards
-
-    def _generate_and_score_completions(self, inputs: Any) -> Any:
-        batch = super()._generate_and_score_completions(inputs)
-        if not self.model.training:
-            return batch
+    def _on_generation(self, batch: dict[str, Any], scored: Scored) -> dict[str, Any]:
         if unknown := sorted(batch.keys() - rollouts.KNOWN_KEYS):
             raise _unsupported(", ".join(unknown))
-        prompts, completions, lengths, rewards = self._scored
-        scored = {**batch, "old_per_token_logps": self._logprobs(batch)}
-        steps = rollouts.steps_of(scored, lengths)
+        recorded = {**batch, "old_per_token_logps": self._logprobs(batch)}
+        steps = rollouts.steps_of(recorded, scored.lengths)
+        first = self.accelerator.process_index * len(steps)
+        weighted = scored.rewards * self.reward_weights.to(scored.rewards.device)
+        totals = weighted.nansum(dim=1)
+        totals[scored.rewards.isnan().all(dim=1)] = math.nan
+        # Normalized one by one, rewards can teach something even where their sums are equal.
+        apart = self.args.multi_objective_aggregation == "normalize_then_sum"
+        compared = (weighted if apart else totals).numpy(force=True)
 
         # A group may span processes, so the main one decides for all.
-        rows = gather_object(list(zip(prompts, completions, steps, strict=True)))
-        swaps = [self._record_and_draw(rows, rewards) if self.accelerator.is_main_process else {}]
-        [replayed] = broadcast_object_list(swaps)
+        episodes = gather_object(self._episodes(scored, steps, totals.tolist(), first))
+        is_main = self.accelerator.is_main_process
+        [replayed] = broadcast_object_list(
+            [self._record_and_draw(episodes, compared) if is_main else {}]
+        )
         if not replayed:
             return batch
-        first = self.accelerator.process_index * len(steps)
         steps = [replayed.get(row, step) for row, step in enumerate(steps, first)]
-        pad_id, multiple = self._tokenizer.pad_token_id, self.pad_to_multiple_of or 1
-        batch = rollouts.batch_of(steps, scored, pad_id, multiple)
+        batch = rollouts.batch_of(steps, recorded, self._pad_id, self.pad_to_multiple_of or 1)
         batch["num_items_in_batch"] = self.accelerator.gather(batch["tool_mask"].sum()).sum()
         return batch
 
@@ -198,50 +209,46 @@ class ReplayGRPOTrainer(GRPOTrainer):
         self.model.eval()  # Dropout would blur them, and move the random state.
         try:
             with torch.no_grad():
-                return self._get_per_token_logps_and_entropies(
-                    self.model,
-                    torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
-                    torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
-                    batch["completion_ids"].size(1),
-                    batch_size=self.args.per_device_train_batch_size,
-                )[0]
+                return self._completion_logprobs(batch)
         finally:
             for module, training in modes.items():
                 module.training = training
 
-    def _record_and_draw(self, rows: list[Any], rewards: Any) -> dict[int, Step]:
+    def _episodes(
+        self, scored: Scored, steps: list[Step], totals: list[float], first: int
+    ) -> list[dict[str, Any]]:
+        """This process's rollouts, which are the rows from `first` on of all processes'."""
+        episodes, parts = [], scored.rewards.tolist()
+        local = zip(scored.rows, scored.prompts, scored.completions, steps, strict=True)
+        for index, (row, prompt, completion, step) in enumerate(local, first):
+            rewards = {"reward": _finite(totals[index]), "rewards": self._by_function(parts[index])}
+            episodes.append(
+                {
+                    **self._labeller.labels(row, prompt, {"completion": completion, **rewards}),
+                    "version": self.state.global_step,
+                    "steps": [rollouts.text_of(prompt, completion) | step],
+                    "generation": index % self.num_generations,
+                    **rewards,
+                }
+            )
+        return episodes
+
+    def _record_and_draw(self, episodes: list[dict[str, Any]], compared: Any) -> dict[int, Step]:
         """Store the rollouts of all processes, and give the stored step for each row to replace."""
         size, now = self.num_generations, self.state.global_step
-        weighted = rewards * self.reward_weights.to(rewards.device)
-        totals = weighted.nansum(dim=1)
-        totals[rewards.isnan().all(dim=1)] = math.nan
-        names = [uuid.uuid4().hex for _ in range(len(rows) // size)]
-        self.store.add_many(
-            {
-                "task": rollouts.task_of(prompt),
-                "group": names[row // size],
-                "reward": _finite(total),
-                "version": now,
-                "steps": [rollouts.text_of(prompt, completion) | step],
-                "generation": row % size,
-                "rewards": self._by_function(parts),
-            }
-            for row, ((prompt, completion, step), total, parts) in enumerate(
-                zip(rows, totals.tolist(), rewards.tolist(), strict=True)
-            )
-        )
+        names = [uuid.uuid4().hex for _ in range(len(episodes) // size)]
+        self.store.add_many(it | {"group": names[row // size]} for row, it in enumerate(episodes))
         if not self._replay:
             return {}
-        # Normalized one by one, rewards can teach something even where their sums are equal.
-        apart = self.args.multi_objective_aggregation == "normalize_then_sum"
-        compared = (weighted if apart else totals).numpy(force=True).reshape(len(names), size, -1)
+        compared = compared.reshape(len(names), size, -1)
         unequal = (np.fmax.reduce(compared, axis=1) > np.fmin.reduce(compared, axis=1)).any(axis=1)
         flat = np.flatnonzero(~unequal).tolist()
 
         self._pool.expire(now)
         available = len(self._pool.groups)
-        drawn = self._pool.draw(self.store, len(flat), size, [self.args.seed, self._step])
-        for row, (*_, step) in enumerate(rows):
+        drawn = self._pool.draw(self.store, len(flat), size, [self.args.seed, self._micro_step])
+        for row, episode in enumerate(episodes):
+            [step] = episode["steps"]
             if unequal[row // size] and step["advantage"] and step["loss_mask"].any():
                 self._pool.groups[names[row // size]] = now, 0
 
@@ -249,7 +256,7 @@ class ReplayGRPOTrainer(GRPOTrainer):
         figures = {"flat": len(flat) / len(names), "replayed": len(drawn) / len(names)}
         figures |= {"available": available} | ({"age": sum(ages) / len(ages)} if ages else {})
         for name, value in figures.items():
-            self._metrics["train"][f"replay/{name}"].append(value)
+            self._log_figure(f"replay/{name}", value)
         return {
             place * size + member: episode.steps[0]
             for place, group in zip(flat, drawn, strict=False)
@@ -263,16 +270,13 @@ class ReplayGRPOTrainer(GRPOTrainer):
             for index, (name, reward) in enumerate(zip(names, rewards, strict=True))
         }
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def _on_save(self, checkpoint: Path) -> None:
         if self.accelerator.is_main_process:
-            folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")
-            self._pool.save(folder / _STATE_FILE)
-        super()._save_checkpoint(model, trial)
+            self._pool.save(checkpoint / _STATE_FILE)
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        path = Path(checkpoint or "", _STATE_FILE)
-        if checkpoint and self._replay and self.accelerator.is_main_process and path.exists():
+    def _on_resume(self, checkpoint: Path) -> None:
+        path = checkpoint / _STATE_FILE
+        if self._replay and self.accelerator.is_main_process and path.exists():
             self._pool.load(path)
             if self._pool.groups and not self.store.count(F.group.isin(list(self._pool.groups))):
                 warnings.warn(
