@@ -43,6 +43,31 @@ def test_only_a_run_that_compiles_says_so_and_in_one_line(tmp_path):
     assert python("tiny.py", cwd=tmp_path, NUMBA_CACHE_DIR="cache") == "42 cached"
 
 
+FORK_WHILE_COMPILING = """
+import os, threading, time
+from numba.core.compiler_lock import global_compiler_lock
+from relive._jit import kernel
+
+def compile_slowly():
+    with global_compiler_lock:
+        compiling.set()
+        time.sleep(0.3)
+
+compiling = threading.Event()
+threading.Thread(target=compile_slowly).start()
+compiling.wait()
+if os.fork() == 0:
+    import signal; signal.alarm(100)
+    os._exit(kernel(lambda x: 2 * x)(21))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_child_forked_while_another_thread_compiles_can_compile(tmp_path):
+    (tmp_path / "tiny.py").write_text(FORK_WHILE_COMPILING)
+    assert python("tiny.py", cwd=tmp_path) == "42"
+
+
 BESIDE_THE_USERS_CODE = """
 import numba, numpy as np
 from relive._jit import helper, kernel

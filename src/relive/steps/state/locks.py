@@ -11,6 +11,9 @@ import weakref
 from pathlib import Path
 from typing import Protocol
 
+# Kernels compile under these locks, so a fork must take the compiler's last. Hooks run in reverse.
+import relive._jit  # noqa: F401
+
 if os.name == "posix":
     import fcntl
 
