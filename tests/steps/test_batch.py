@@ -102,7 +102,7 @@ def test_the_repr_names_the_fields_and_stays_short(buffer):
 
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_copy_towards_cuda_never_goes_on_reading_the_callers_memory(pinned):
-    import torch
+    torch = pytest.importorskip("torch")
 
     class Staged(torch.Tensor):
         """Acts as torch does with a GPU, where a copy that does not block reads its source late."""

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 from relive import ArgumentError, Batch, Field, FieldError, NotEnoughData, ReplayBuffer, hindsight
 from tests.steps.support import buffer_of_episodes, refused
@@ -42,6 +41,7 @@ def test_offsets_do_not_change_which_steps_a_seed_draws():
 
 
 def test_masks_follow_the_batch(robot):
+    torch = pytest.importorskip("torch")
     batch = robot.get([0, 2], fields=["action"], offsets={"action": [0, 1]})
     joined = Batch.concat([batch[::-1], pickle.loads(pickle.dumps(batch))[:1]])
     expected = [[True, False], [True, True], [True, True]]
@@ -54,6 +54,7 @@ def test_masks_follow_the_batch(robot):
 
 
 def test_text_stays_on_the_host():
+    torch = pytest.importorskip("torch")
     batch = Batch({"task": np.array(["up", "down"], object), "x": np.arange(2)}, np.arange(2))
     moved = batch.to("cpu")
     assert moved[torch.tensor([1])]["task"].tolist() == ["down"]

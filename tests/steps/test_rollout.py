@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -98,6 +99,8 @@ def test_a_bad_first_row_fixes_no_fields():
     ],
 )
 def test_a_bad_setting_is_refused(cause, options):
+    if "device" in options:
+        pytest.importorskip("torch")
     with pytest.raises(ArgumentError, match=cause):
         RolloutBuffer(**options)
 
@@ -250,7 +253,7 @@ def test_a_shallow_copy_has_its_own_rows():
     kinds=st.lists(st.lists(st.sampled_from("..TUf"), min_size=2, max_size=2), min_size=1),
     steps=st.integers(1, 7),
     length=st.integers(1, 9),
-    device=st.sampled_from([None, "cpu"]),
+    device=st.sampled_from([None, "cpu"] if find_spec("torch") else [None]),
 )
 def test_sequences_hold_every_step_once_and_mark_where_episodes_begin(kinds, steps, length, device):
     """A step is ordinary, Terminated, trUncated or filler, over as many rollouts as it takes."""
