@@ -1,5 +1,7 @@
 """relive's buffer beside SB3's own, through SB3's training loop."""
 
+import inspect
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -336,3 +338,22 @@ def test_prioritized_dqn_learns_which_action_pays():
     env = Bandit(spaces.Discrete(4), spaces.Discrete(4))
     model = PrioritizedDQN("MlpPolicy", env, 1e-2, learning_starts=200, seed=0).learn(400)
     assert model.predict(np.arange(4), deterministic=True)[0].tolist() == [0, 1, 2, 3]
+
+
+PRIVATE_METHODS = {
+    (buffers.ReplayBuffer, "_get_samples"): "self batch_inds env",
+    (buffers.ReplayBuffer, "_maybe_cast_dtype"): "dtype",
+    (buffers.ReplayBuffer, "_normalize_obs"): "obs env",
+    (buffers.ReplayBuffer, "_normalize_reward"): "reward env",
+    (DQN, "_setup_learn"): "self total_timesteps callback reset_num_timesteps",
+    (DQN, "_setup_model"): "self",
+    (DQN, "_update_learning_rate"): "self optimizers",
+}
+PRIVATE_STATE = {"_current_progress_remaining", "_last_obs", "_n_updates", "_vec_normalize_env"}
+
+
+def test_sb3_still_has_the_private_names_that_relive_stands_on():
+    for (owner, name), expected in PRIVATE_METHODS.items():
+        parameters = " ".join(inspect.signature(getattr(owner, name)).parameters)
+        assert parameters.startswith(expected), f"SB3 has changed {owner.__name__}.{name}"
+    assert vars(DQN("MlpPolicy", Noise(), buffer_size=1)).keys() >= PRIVATE_STATE

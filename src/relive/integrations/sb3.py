@@ -1,15 +1,19 @@
-"""Stable-Baselines3: a replay buffer for its off-policy algorithms, and a prioritized DQN."""
+"""Stable-Baselines3: a replay buffer for its off-policy algorithms, and a prioritized DQN.
+
+SB3 is extended through private names. All use of them is here, and its tests list them.
+"""
 
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from relive import steps
 from relive._arguments import real, whole
 from relive._extras import require
+from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError, IdError
 
 require("stable_baselines3", "sb3")
@@ -19,8 +23,11 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
 
 __all__ = ["PrioritizedDQN", "ReplayBuffer"]
+
+Samples: TypeAlias = ReplayBufferSamples | DictReplayBufferSamples
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -84,14 +91,20 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def add(
         self,
-        obs: Any,
-        next_obs: Any,
-        action: Any,
-        reward: Any,
-        done: Any,
+        obs: Array | dict[str, Array],
+        next_obs: Array | dict[str, Array],
+        action: Array,
+        reward: Array,
+        done: Array,
         infos: list[dict[str, Any]],
     ) -> None:
-        """Store one step of each environment."""
+        """Store one step of each environment.
+
+        A `done` whose info has "TimeLimit.truncated" is stored as `truncated`, and bootstraps.
+
+        Raises:
+            FieldError: A value does not fit its space.
+        """
         timed_out, flags = self._no_timeouts, [info.get("TimeLimit.truncated") for info in infos]
         if self.handle_timeout_termination and any(flags):
             done = np.asarray(done, bool).reshape(self.n_envs)
@@ -140,10 +153,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return len(self.buffer) // int(self.n_envs)
 
     def reset(self) -> None:
+        """Remove every step."""
         self.buffer.clear()
         super().reset()
 
-    def sample(self, batch_size: int, env: Any = None) -> Any:
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:
         """Random transitions in SB3's form, normalized by the `VecNormalize` given as `env`."""
         if not self._warned and isinstance(self.buffer.sampler, steps.Prioritized):
             self._warned = True
@@ -154,8 +168,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
             )
         return self._samples(self._draw(batch_size), env)
 
-    def sample_with_weights(self, batch_size: int, env: Any = None) -> tuple[Any, Any, Any]:
-        """What `sample` gives, the ids for `buffer.update_priorities`, and `(B, 1)` weights."""
+    def sample_with_weights(
+        self, batch_size: int, env: VecNormalize | None = None
+    ) -> tuple[Samples, Array, torch.Tensor]:
+        """Draw for a `train` method that updates priorities.
+
+        Returns:
+            What `sample` gives, the ids for `buffer.update_priorities`, and the importance
+            weights as a `(batch_size, 1)` tensor.
+
+        Raises:
+            NotEnoughData: The buffer is empty.
+        """
         batch = self._draw(batch_size)
         return self._samples(batch, env), batch.ids, self._tensor(batch.weights)
 
