@@ -49,7 +49,7 @@ def write_at_random(buffers, seed, calls=40):
     """Make the same mixed writes, on five streams, to each buffer. No `obs` comes twice."""
     random, position = np.random.default_rng(seed), np.arange(5) * 1000
     for _ in range(calls):
-        stream, kind = int(random.integers(5)), random.integers(5)
+        stream, kind = int(random.integers(5)), random.integers(6)
         if kind == 0:
             arguments = step(position[stream], terminated=random.random() < 0.3, stream=stream)
             method, position[stream] = "add", position[stream] + 1
@@ -64,6 +64,12 @@ def write_at_random(buffers, seed, calls=40):
             position[streams] += mask
         elif kind == 3:
             method, arguments = "end_episode", {"stream": stream}
+        elif kind == 4:
+            streams, mask = random.permutation(5)[:2], random.random((3, 2)) < 0.7
+            obs = position[streams] + mask.cumsum(axis=0) - 1
+            arguments = step(obs, terminated=random.random((3, 2)) < 0.2)
+            method, arguments = "extend_vector", {**arguments, "streams": streams, "mask": mask}
+            position[streams] += mask.sum(axis=0)
         else:
             position[stream] += 7  # A reset that no flag announces.
             continue

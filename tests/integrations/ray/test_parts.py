@@ -9,39 +9,11 @@ import relive
 
 pytest.importorskip("ray")
 
-from relive.integrations.ray import _blocks, _folder
+from relive.integrations.ray import _manifest
 from relive.integrations.ray._ids import Numbering
-from relive.integrations.ray._mail import Request
+from relive.integrations.ray._messages import Request
 from relive.integrations.ray._shard.draws import draw
 from relive.integrations.ray._spec import Spec
-
-
-def packed(values):
-    buffer = relive.ReplayBuffer(1)
-    buffer.extend(values)
-    template = dict(buffer.get([]))
-    block = _blocks.pack(values, template, 0, _blocks.ready_steps(values, template))
-    assert relive.Batch(_blocks.unpack(block)) == values
-    return block
-
-
-def test_a_next_x_that_follows_on_travels_once():
-    obs = np.arange(24.0).reshape(3, 8).T
-    block = packed({"next_obs": obs[1:], "nothing": np.zeros((7, 0)), "obs": obs[:-1]})
-    assert block.data.nbytes == obs.nbytes
-
-
-@pytest.mark.parametrize("row", [0, 1])
-def test_a_next_x_that_differs_by_one_bit_travels_whole(row):
-    next_obs = np.zeros(3)
-    next_obs[row] = -0.0
-    block = packed({"obs": np.zeros(3), "next_obs": next_obs})
-    assert _blocks.unpack(block)["next_obs"].tobytes() == next_obs.tobytes()
-
-
-def test_only_the_first_two_of_a_chain_of_names_are_joined():
-    x = np.arange(5)
-    assert packed({"x": x[:3], "next_x": x[1:4], "next_next_x": x[2:]}).chained == ["x"]
 
 
 def test_a_shards_masses_are_those_that_its_total_adds_up():
@@ -64,7 +36,7 @@ def test_a_manifest_of_the_first_format_can_be_read(tmp_path):
     limits = {"lineage": "0123456789abcdef", "shards": 2, "capacity": 100, "max_episodes": None}
     manifest = {"format": "relive-shards", "version": 1, "prioritized": [0.5, 0.4, 0.1], **limits}
     (tmp_path / "relive-shards.json").write_text(json.dumps(manifest | {"fields": {"obs": field}}))
-    assert _folder.read(tmp_path) == limits | {
+    assert _manifest.read(tmp_path) == limits | {
         "sampler": relive.Prioritized(0.5, 0.4, 0.1),
         "fields": {"obs": relive.Field(**field)},
     }
@@ -74,8 +46,8 @@ def test_old_shards_go_only_once_the_new_manifest_is_on_disk(tmp_path, disk_even
     for _ in ("old", "new"):
         disk_events.clear()
         spec = Spec(8, 1, None, relive.Uniform(), None, 0, 1, 0.0, 1, 1.0)
-        _folder.shard_folder(tmp_path, spec.lineage, 0).mkdir()
-        _folder.write(tmp_path, spec, spec.sampler)
-    paths = (tmp_path / _folder.MANIFEST, tmp_path, tmp_path.parent)
+        _manifest.shard_folder(tmp_path, spec.lineage, 0).mkdir()
+        _manifest.write(tmp_path, spec, spec.sampler)
+    paths = (tmp_path / _manifest.MANIFEST, tmp_path, tmp_path.parent)
     manifest, *folders = (path.stat().st_ino for path in paths)
     assert disk_events == [manifest, "rename", *folders, "delete"]

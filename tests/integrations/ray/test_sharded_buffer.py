@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import relive
+from tests.compatibility.test_old_buffers import assert_observations
 from tests.integrations.ray.support import (
     assert_frequencies,
     assert_same_steps,
@@ -49,7 +50,7 @@ def test_large_writes_keep_their_order_values_and_priorities(sharded):
     sampler, fields = relive.Prioritized(), {"obs.image": relive.Field(stack_axis=1)}
     plain = relive.ReplayBuffer(400, sampler=sampler, fields=fields)
     buffer = sharded.ShardedBuffer(400, sampler=sampler, fields=fields, write_batch=7, timeout=200)
-    images = np.random.default_rng(0).random((41, 32, 16))  # Eight steps make a large write.
+    images = np.random.default_rng(0).random((41, 32, 16))
 
     def large(start, stop):
         obs = {"image": images[start : stop + 1].copy(), "pair": (np.arange(start, stop + 1),)}
@@ -116,16 +117,16 @@ def test_steps_are_edited_and_removed_by_id(uniform):
 
 def test_a_slow_shard_does_an_edit_once(sharded, uniform, monkeypatch):
     uniform.extend(steps(0, 3))
-    links, ids = uniform._handle.links, uniform.ids
+    shards, ids = uniform._handle.shards, uniform.ids
 
     def lose_patience(sent):
         monkeypatch.undo()
-        links.mark_down(0)
+        shards.mark_down(0)
         return {}
 
-    monkeypatch.setattr(links, "collect", lose_patience)
+    monkeypatch.setattr(shards, "collect", lose_patience)
     with pytest.warns(sharded.ShardWarning, match="not answering"):
-        assert links.ask_all("remove", {0: (ids[:2],)}) == {0: 0}  # None had left before.
+        assert shards.ask_all("remove", {0: (ids[:2],)}) == {0: 0}  # None had left before.
     assert observations(uniform) == [2]
 
 
@@ -285,7 +286,7 @@ def test_bad_settings_are_refused(sharded, uniform, tmp_path):
         sharded.ShardedBuffer(10, snapshots=tmp_path)
     manifest = tmp_path / "relive-shards.json"
     saved = json.loads(manifest.read_text())
-    for change, words in [({"version": 2}, "Upgrade relive"), ({"lineage": "../x"}, "damaged")]:
+    for change, words in [({"version": 99}, "Upgrade relive"), ({"lineage": "../x"}, "damaged")]:
         manifest.write_text(json.dumps(saved | change))
         with pytest.raises(relive.FormatError, match=words):
             sharded.ShardedBuffer.load(tmp_path)
@@ -407,9 +408,39 @@ def test_a_killed_shard_comes_back_and_the_whole_saves_and_loads(ray, sharded, t
     loaded.close()
 
 
-def test_the_manual_runs(ray, tmp_path, monkeypatch):
+def test_a_folder_of_the_first_format_loads_and_is_saved_in_the_current_one(sharded, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/compatibility/format-1/sharded", tmp_path / "old")
+    times = [1, 2, 3, 4, 5, 6, 20, 21, 22]
+    for version in (1, 2):
+        assert json.loads((folder / "relive-shards.json").read_text())["version"] == version
+        buffer = sharded.ShardedBuffer.load(folder, timeout=200)
+        batch = buffer.get(buffer.ids)
+        assert batch.ids.tolist() == [2, 4, 6, 8, 10, 12, 1, 3, 5]
+        assert batch["reward"].tolist() == times
+        assert_observations(batch, times)
+        assert buffer.priorities(batch.ids).tolist() == [t + 1 for t in times]
+        assert buffer.sampler == relive.Prioritized(alpha=0.5, beta=0.25, eps=0)
+        buffer.save(folder)
+        buffer.close()
+
+
+def test_a_buffer_is_found_while_a_shard_is_down_and_draws_without_its_coordinator(ray, sharded):
+    buffer = sharded.ShardedBuffer(10, name="frail", timeout=200)
+    buffer.extend(steps(0, 3))
+    buffer.flush()
+    with paused(buffer.status()[0]):
+        found = sharded.ShardedBuffer.find("frail")
+    ray.kill(ray.get_actor("relive/frail/coordinator"))
+    assert set(found.sample(50)["obs"]) == {0, 1, 2}
+    with pytest.raises(sharded.ShardError, match="coordinator is gone"):
+        found.add(step(3))
+    buffer.close()
+
+
+@pytest.mark.parametrize("manual", ["docs", "tests/compatibility/manual-0.1"])
+def test_the_manual_runs(ray, tmp_path, monkeypatch, manual):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs/ray.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```py\n(.*?)^```$", (ROOT / manual / "ray.md").read_text(), re.M | re.S)
     names = {"__name__": "__main__"}
     exec("\n".join(blocks), names)
     assert names["batch"].size == 256

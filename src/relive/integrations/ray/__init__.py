@@ -8,7 +8,7 @@ from relive._extras import require
 require("ray", "ray")
 
 from relive.integrations.ray._buffer import ShardedBuffer
-from relive.integrations.ray._handle.links import ShardError, ShardWarning
+from relive.integrations.ray._errors import ShardError, ShardWarning
 
 __all__ = ["ShardError", "ShardWarning", "ShardedBuffer"]
 

@@ -7,14 +7,14 @@ from typing import Any, Self
 
 from relive._arguments import folder_path
 from relive._tensors import Array
-from relive.integrations.ray import _folder
+from relive.integrations.ray import _manifest
 from relive.integrations.ray._arguments import (
     checked_limits,
     checked_options,
     id_array,
 )
-from relive.integrations.ray._handle import asking, drawing, opening
-from relive.integrations.ray._handle.links import Links
+from relive.integrations.ray._handle import drawing, opening, queries
+from relive.integrations.ray._handle.shards import Shards
 from relive.integrations.ray._handle.state import Handle
 from relive.integrations.ray._spec import Sampler, Spec
 from relive.steps import Batch, ReplayBuffer, Uniform
@@ -84,7 +84,7 @@ class ShardedBuffer:
         options = checked_options(
             snapshots, snapshot_every, write_batch, write_delay, prefetch, timeout, path
         )
-        spec = Spec(seed=None, loaded_from=str(path), **_folder.read(path), **options)
+        spec = Spec(seed=None, loaded_from=str(path), **_manifest.read(path), **options)
         return cls._around(
             opening.start(spec, copy.copy(spec.sampler), device, name, actor_options)
         )
@@ -127,6 +127,20 @@ class ShardedBuffer:
         options = {"streams": streams, "mask": mask, "priority": priority}
         self._write("add_vector", values, fields | options)
 
+    def extend_vector(
+        self,
+        values: Values = None,
+        /,
+        *,
+        streams: Any = None,
+        mask: Any = None,
+        priority: Any = None,
+        **fields: Any,
+    ) -> None:
+        """Append a rollout, whose leading axes are time and environments."""
+        options = {"streams": streams, "mask": mask, "priority": priority}
+        self._write("extend_vector", values, fields | options)
+
     def _write(self, method: str, values: Values, keywords: dict[str, Any]) -> None:
         with self._handle.lock:
             self._handle.outbox.write(method, () if values is None else (values,), keywords)
@@ -147,7 +161,7 @@ class ShardedBuffer:
         Prefetched batches are dropped, so the next sample sees everything flushed before it.
         """
         with self._handle.lock:
-            asking.flush(self._handle)
+            queries.flush(self._handle)
 
     def sample(
         self,
@@ -186,42 +200,42 @@ class ShardedBuffer:
     ) -> Batch:
         """Those steps, in the shape of `ids`. -1 gives zeros; one that has left is an error."""
         with self._handle.lock:
-            return asking.get(self._handle, ids, n_step, gamma, fields)
+            return queries.get(self._handle, ids, n_step, gamma, fields)
 
     def shift(self, ids: Any, offsets: Any) -> Array:
         """The ids that many steps later, or earlier, in the same episode, else -1."""
         with self._handle.lock:
-            return asking.shift(self._handle, ids, offsets)
+            return queries.shift(self._handle, ids, offsets)
 
     def priorities(self, ids: Any) -> Array:
         """The raw priority of each step: 1 under `Uniform`, and 0 for the id -1."""
         with self._handle.lock:
-            return asking.priorities(self._handle, ids)
+            return queries.priorities(self._handle, ids)
 
     def update(self, ids: Any, values: Values = None, /, **fields: Any) -> int:
         """Change these fields of these steps now, and return how many of them had left."""
         with self._handle.lock:
-            return asking.update(self._handle, ids, values, fields)
+            return queries.update(self._handle, ids, values, fields)
 
     def remove(self, ids: Any) -> int:
         """Remove steps now, and return how many had left already."""
         with self._handle.lock:
-            return asking.remove(self._handle, ids)
+            return queries.remove(self._handle, ids)
 
     def clear(self) -> None:
         """Remove every step. The fields stay, and no id is used again."""
         with self._handle.lock:
-            asking.clear(self._handle)
+            queries.clear(self._handle)
 
     def stats(self) -> dict[str, Any]:
         """What `ReplayBuffer.stats` gives, over the shards that are up."""
         with self._handle.lock:
-            return asking.stats(self._handle)
+            return queries.stats(self._handle)
 
     def status(self) -> list[dict[str, Any] | None]:
         """Each shard's `steps`, `nbytes`, Ray `node` id and `pid`, or None while it is down."""
         with self._handle.lock:
-            return asking.status(self._handle)
+            return queries.status(self._handle)
 
     def save(self, folder: Folder) -> None:
         """Flush, and snapshot every shard into a folder that all nodes share."""
@@ -237,7 +251,7 @@ class ShardedBuffer:
     def ids(self) -> Array:
         """The ids of the steps held: shard by shard, and oldest first within each."""
         with self._handle.lock:
-            return asking.held_ids(self._handle)
+            return queries.held_ids(self._handle)
 
     @property
     def sampler(self) -> Sampler:
@@ -262,15 +276,16 @@ class ShardedBuffer:
 
     def __len__(self) -> int:
         with self._handle.lock:
-            return asking.length(self._handle)
+            return queries.length(self._handle)
 
     def __repr__(self) -> str:
         return f"ShardedBuffer({self.capacity}, shards={self.shards}, sampler={self.sampler})"
 
     def __getstate__(self) -> tuple[Any, ...]:
         handle = self._handle
-        return handle.spec, handle.links.actors, copy.copy(handle.sampler), handle.device
+        actors = handle.shards.coordinator, handle.shards.actors
+        return handle.spec, *actors, copy.copy(handle.sampler), handle.device
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        spec, actors, sampler, device = state
-        self._handle = Handle(Links(spec, actors), sampler, device)
+        spec, coordinator, actors, sampler, device = state
+        self._handle = Handle(Shards(spec, coordinator, actors), sampler, device)

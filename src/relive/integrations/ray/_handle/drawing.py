@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.integrations.ray import _folder
+from relive.integrations.ray import _manifest
 from relive.integrations.ray._arguments import field_names
 from relive.integrations.ray._handle import mixing
 from relive.integrations.ray._handle.state import Handle
-from relive.integrations.ray._mail import Request
-from relive.integrations.ray._spec import Board, tuning_of
+from relive.integrations.ray._messages import Request
+from relive.integrations.ray._spec import tuning_of
 from relive.steps import Batch, Prioritized
 
 
@@ -38,11 +38,11 @@ def sample_sequences(
 def _draw(handle: Handle, request: Request, replace: bool) -> Batch:
     share_tuning(handle)
     if replace:
-        batch = handle.feed(request).next()
+        batch = handle.prefetch(request).next()
     else:
         handle.outbox.settle()
-        batch = mixing.distinct(request, handle.links, handle.random)
-    handle.links.sampled += int(np.count_nonzero(batch.mask))
+        batch = mixing.distinct(request, handle.shards, handle.random)
+    handle.shards.sampled += int(np.count_nonzero(batch.mask))
     beta = handle.sampler.beta if isinstance(handle.sampler, Prioritized) else 0.0
     masses = batch.weights
     batch.weights = ((masses.min() / masses) ** beta).astype(np.float32)
@@ -53,9 +53,9 @@ def share_tuning(handle: Handle) -> None:
     """Pass a new `alpha` or `eps` to the shards, to their next lives, and to their snapshots."""
     wanted, spec = tuning_of(handle.sampler), handle.spec
     if wanted is not None and wanted != handle.tuning:
-        handle.links.ask_all("tune", handle.links.to_each(*wanted))
-        Board(spec.run).set("tuning", wanted)
+        handle.shards.ask_all("tune", handle.shards.to_each(*wanted))
+        handle.shards.ask_coordinator("tuning", wanted)
         handle.tuning = wanted
         handle.drop_prefetched()
         if spec.snapshots:
-            _folder.write(Path(spec.snapshots), spec, handle.sampler)
+            _manifest.write(Path(spec.snapshots), spec, handle.sampler)

@@ -7,22 +7,31 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from relive.errors import ArgumentError, IdError
-from relive.integrations.ray._handle.links import Links, ShardError
+from relive.integrations.ray._coordinator import Coordinator, ask, on_head_node
+from relive.integrations.ray._errors import ShardError
+from relive.integrations.ray._handle.shards import Shards
 from relive.integrations.ray._shard.actor import Shard
-from relive.integrations.ray._spec import Board, Spec
+from relive.integrations.ray._spec import Spec
 
 _RESERVED = {"name", "max_concurrency", "max_task_retries", "get_if_exists"}
+_SHARED_WITH_COORDINATOR = {"lifetime", "namespace", "runtime_env"}
 _LEAST_SECONDS_TO_PLACE = 60.0
 
 
-def start(spec: Spec, name: str | None, actor_options: Mapping[str, Any] | None) -> Links:
+def start(spec: Spec, name: str | None, actor_options: Mapping[str, Any] | None) -> Shards:
     """Start the shards, one on each node in turn, and wait until they are ready."""
     options = _checked_options(actor_options)
     _check_cluster()
     alive = [node for node in ray.nodes() if node["Alive"]]
     # A head node is often given no CPUs, to keep work away from it.
     nodes = [node for node in alive if node["Resources"].get("CPU")] or alive
-    links = Links(spec, [])
+    coordinator = {
+        "num_cpus": 0,
+        "scheduling_strategy": on_head_node(alive),
+        "name": None if name is None else _actor_name(name, "coordinator"),
+        **{key: options[key] for key in _SHARED_WITH_COORDINATOR & options.keys()},
+    }
+    shards = Shards(spec, _start_actor(Coordinator, coordinator, spec), [])
     try:
         for index in range(spec.shards):
             node = nodes[index % len(nodes)]["NodeID"]
@@ -33,24 +42,23 @@ def start(spec: Spec, name: str | None, actor_options: Mapping[str, Any] | None)
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True),
                 "name": None if name is None else _actor_name(name, index),
             }
-            links.actors.append(_start_one(spec, index, defaults | options))
-        if name is not None:
-            _directory().set(links.actors[0]._actor_id.hex(), spec)
-        _wait_until_loaded(links)
-        links.ask_all("hello", links.to_each())
+            actor = _start_actor(Shard, defaults | options, spec, shards.coordinator, index)
+            shards.actors.append(actor)
+        _wait_until_loaded(shards)
+        shards.ask_all("hello", shards.to_each())
     except BaseException:
-        stop(links)
+        stop(shards)
         raise
-    return links
+    return shards
 
 
-def _wait_until_loaded(links: Links) -> None:
+def _wait_until_loaded(shards: Shards) -> None:
     """A shard may take as long as it needs to load, but Ray must find it a place in time."""
-    spec, calls = links.spec, list(links.send("load_error", links.to_each()).values())
+    spec, calls = shards.spec, list(shards.send("load_error", shards.to_each()).values())
     patience = max(spec.timeout, _LEAST_SECONDS_TO_PLACE)
     _, waiting = ray.wait(calls, num_returns=len(calls), timeout=patience)
     for index, call in enumerate(calls):
-        if call in waiting and not Board(spec.run).get(f"placed/{index}"):
+        if call in waiting and not shards.ask_coordinator("has_started", index):
             raise ShardError(
                 f"Ray has not started shard {index} within {patience:g} s. Check that the cluster "
                 "has free what actor_options asks for each shard, or pass a longer timeout=."
@@ -60,9 +68,9 @@ def _wait_until_loaded(links: Links) -> None:
             raise reply.value
 
 
-def _start_one(spec: Spec, index: int, options: dict[str, Any]) -> Any:
+def _start_actor(kind: type, options: dict[str, Any], *arguments: Any) -> Any:
     try:
-        return ray.remote(Shard).options(**options).remote(spec, index)
+        return ray.remote(kind).options(**options).remote(*arguments)
     except (ValueError, TypeError) as error:
         if "already taken" in str(error):
             raise ArgumentError(
@@ -72,42 +80,35 @@ def _start_one(spec: Spec, index: int, options: dict[str, Any]) -> Any:
         raise ArgumentError(f"Ray refused actor_options: {error}") from error
 
 
-def stop(links: Links) -> None:
-    links.close()
+def stop(shards: Shards) -> None:
+    shards.close()
     if ray.is_initialized():
-        for actor in links.actors:
+        for actor in (*shards.actors, shards.coordinator):
             ray.kill(actor)
-        Board(links.spec.run).erase()
 
 
-def find(name: str, namespace: str | None) -> Links:
+def find(name: str, namespace: str | None) -> Shards:
     _check_cluster()
 
-    def actor(index: int) -> Any:
-        actor_name = _actor_name(name, index)
+    def actor(role: int | str) -> Any:
+        actor_name = _actor_name(name, role)
         try:
             return ray.get_actor(actor_name, namespace)
         except ValueError as error:
             raise IdError(
-                f"There is no buffer named {name!r}, or its shard {index} is gone. It lives as "
+                f"There is no buffer named {name!r}, or {actor_name} is gone. It lives as "
                 "long as the handle that made it, and in that job's Ray namespace."
             ) from error
 
-    spec = _directory().get(actor(0)._actor_id.hex())
-    if spec is None:
-        raise IdError(f"The buffer named {name!r} is still being made. Try again.")
-    return Links(spec, [actor(index) for index in range(spec.shards)])
+    coordinator = actor("coordinator")
+    spec = ask(coordinator, "spec")
+    return Shards(spec, coordinator, [actor(index) for index in range(spec.shards)])
 
 
-def _directory() -> Board:
-    """The spec of each named buffer, which can be read while its shards are down."""
-    return Board("named")
-
-
-def _actor_name(name: Any, index: int) -> str:
+def _actor_name(name: Any, role: int | str) -> str:
     if not isinstance(name, str) or not name:
         raise ArgumentError(f"name must be a string that is not empty, not {name!r}.")
-    return f"relive/{name}/{index}"
+    return f"relive/{name}/{role}"
 
 
 def _checked_options(options: Any) -> dict[str, Any]:

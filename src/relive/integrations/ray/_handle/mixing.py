@@ -5,16 +5,17 @@ Only then are the rows shared out among the shards, so a total is never older th
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from relive._tensors import Array
+from relive._trees import leaves
 from relive.errors import NotEnoughData
-from relive.integrations.ray._handle.links import Calls, Links
 from relive.integrations.ray._handle.outbox import Outbox
-from relive.integrations.ray._mail import Draws, Request
+from relive.integrations.ray._handle.shards import Calls, Shards
+from relive.integrations.ray._messages import Draws, Request
 from relive.steps import Batch
 
 MAX_AGE = 1.0
@@ -22,7 +23,7 @@ _ROUND_BYTES = 2**24
 _SLACK = 1.05
 
 
-class Feed:
+class Prefetch:
     """Batches of one kind, fetched in rounds. The next round travels while this one is used.
 
     A round grows to `prefetch` batches while they are used quickly, and shrinks when they expire.
@@ -30,17 +31,17 @@ class Feed:
     """
 
     def __init__(
-        self, request: Request, links: Links, outbox: Outbox, random: np.random.Generator
+        self, request: Request, shards: Shards, outbox: Outbox, random: np.random.Generator
     ) -> None:
-        self._request, self._links, self._outbox, self._random = request, links, outbox, random
-        self._shares = np.full(links.spec.shards, 1 / links.spec.shards)
+        self._request, self._shards, self._outbox, self._random = request, shards, outbox, random
+        self._shares = np.full(shards.spec.shards, 1 / shards.spec.shards)
         self._depth = self._most = 1
         self._pool, self._asked, self._begun = Batch(), -np.inf, -np.inf
         self._rows: list[Array] = []
         self._ahead: tuple[dict[int, Any], float] | None = None
 
     def next(self) -> Batch:
-        self._links.check_open()
+        self._shards.check_open()
         now = time.monotonic()
         if not self._rows or now - self._asked > MAX_AGE:
             self._refill(now)
@@ -60,15 +61,15 @@ class Feed:
         ahead, self._ahead, self._rows = self._ahead, None, []
         if ahead is not None and now - ahead[1] < MAX_AGE:
             self._asked = ahead[1]
-            self._mix(self._links.collect(ahead[0]))
+            self._mix(self._shards.collect(ahead[0]))
         if not self._rows:
             self._fetch_now()
         self._begun = time.monotonic()
-        if steady and self._links.spec.prefetch:
+        if steady and self._shards.spec.prefetch:
             self._outbox.post()
             calls = self._calls(self._shares)
-            calls = {shard: calls[shard] for shard in self._links.up()}
-            self._ahead = self._links.send("draw", calls), self._begun
+            calls = {shard: calls[shard] for shard in self._shards.up()}
+            self._ahead = self._shards.send("draw", calls), self._begun
 
     def _fetch_now(self) -> None:
         self._outbox.settle()
@@ -76,9 +77,9 @@ class Feed:
         for guess in (True, True, False):
             self._asked = time.monotonic()
             shares = self._shares if guess else np.ones_like(self._shares)
-            replies = self._links.ask_any("draw", self._calls(shares))
+            replies = self._shards.ask_any("draw", self._calls(shares))
             if not any(replies.values()):
-                raise _nothing_eligible(self._request, self._links)
+                raise _nothing_eligible(self._request, self._shards)
             self._mix(replies)
             if self._rows:
                 return
@@ -107,14 +108,14 @@ class Feed:
         self._random.shuffle(rows)
         self._pool = Batch.concat(part.batch for part in parts.values())
         self._rows = list(rows.reshape(batches, size))
-        batch_bytes = sum(_nbytes(dict(self._pool))) * size // self._pool.size
-        self._most = max(1, min(self._links.spec.prefetch, _ROUND_BYTES // (batch_bytes + 1)))
+        batch_bytes = sum(leaf.nbytes for _, leaf in leaves(self._pool)) * size // self._pool.size
+        self._most = max(1, min(self._shards.spec.prefetch, _ROUND_BYTES // (batch_bytes + 1)))
 
 
-def distinct(request: Request, links: Links, random: np.random.Generator) -> Batch:
+def distinct(request: Request, shards: Shards, random: np.random.Generator) -> Batch:
     """One batch without replacement. Its `weights` are its steps' masses."""
     parts = list(
-        _in_play(links.ask_any("draw", links.to_each(request, request.size, False))).values()
+        _in_play(shards.ask_any("draw", shards.to_each(request, request.size, False))).values()
     )
     if (eligible := sum(part.batch.size for part in parts)) < request.size:
         raise NotEnoughData(
@@ -145,18 +146,10 @@ def _systematic(shares: Array, total: int, random: np.random.Generator) -> Array
     return np.asarray(np.diff(edges, prepend=0))
 
 
-def _nbytes(node: Any) -> Iterator[int]:
-    if isinstance(node, dict | tuple):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _nbytes(child)
-    else:
-        yield node.nbytes
-
-
-def _nothing_eligible(request: Request, links: Links) -> NotEnoughData:
-    held = sum(links.ask_any("length", links.to_each()).values())
-    down = links.spec.shards - len(links.up())
-    where = f" {down} of its {links.spec.shards} shards did not answer." if down else ""
+def _nothing_eligible(request: Request, shards: Shards) -> NotEnoughData:
+    held = sum(shards.ask_any("length", shards.to_each()).values())
+    down = shards.spec.shards - len(shards.up())
+    where = f" {down} of its {shards.spec.shards} shards did not answer." if down else ""
     if not held:
         return NotEnoughData(
             f"The buffer is empty.{where} Add steps before you sample, and flush other handles."

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from relive._tensors import torch_device
-from relive.integrations.ray import _folder
-from relive.integrations.ray._handle import asking, launch
-from relive.integrations.ray._handle.links import ShardError
+from relive.integrations.ray import _manifest
+from relive.integrations.ray._errors import ShardError
+from relive.integrations.ray._handle import launch, queries
 from relive.integrations.ray._handle.state import Handle
-from relive.integrations.ray._spec import Board, Sampler, Spec
+from relive.integrations.ray._spec import Sampler, Spec
 from relive.steps import Prioritized
 
 
@@ -17,8 +17,8 @@ def start(
     spec: Spec, sampler: Sampler, device: Any, name: str | None, actor_options: Any
 ) -> Handle:
     device = None if device is None else torch_device(device)
-    links = launch.start(spec, name, actor_options)
-    handle = Handle(links, sampler, device, spec.seed)
+    shards = launch.start(spec, name, actor_options)
+    handle = Handle(shards, sampler, device, spec.seed)
     if spec.snapshots:
         try:
             save(handle, Path(spec.snapshots))
@@ -30,25 +30,25 @@ def start(
 
 def find(name: str, namespace: str | None, device: Any) -> Handle:
     device = None if device is None else torch_device(device)
-    links = launch.find(name, namespace)
-    sampler = copy.copy(links.spec.sampler)
-    if isinstance(sampler, Prioritized) and (tuning := Board(links.spec.run).get("tuning")):
+    shards = launch.find(name, namespace)
+    sampler = copy.copy(shards.spec.sampler)
+    if isinstance(sampler, Prioritized) and (tuning := shards.ask_coordinator("tuning")):
         sampler.alpha, sampler.eps = tuning
-    return Handle(links, sampler, device)
+    return Handle(shards, sampler, device)
 
 
 def save(handle: Handle, folder: Path) -> None:
-    _folder.check_replaceable(folder)
-    asking.flush(handle)
-    links = handle.links
-    links.ask_all("hello", links.to_each())
-    saved = links.collect(links.send("save", links.to_each(str(folder))), patient=True)
+    _manifest.check_replaceable(folder)
+    queries.flush(handle)
+    shards = handle.shards
+    shards.ask_all("hello", shards.to_each())
+    saved = shards.collect(shards.send("save", shards.to_each(str(folder))), patient=True)
     if died := set(range(handle.spec.shards)) - saved.keys():
         raise ShardError(f"Shard {min(died)} died while it was saving. Save again.")
-    _folder.write(folder, handle.spec, handle.sampler)
+    _manifest.write(folder, handle.spec, handle.sampler)
 
 
 def close(handle: Handle) -> None:
-    handle.feeds.clear()
+    handle.prefetches.clear()
     handle.outbox.stop_timer()
-    launch.stop(handle.links)
+    launch.stop(handle.shards)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from relive.integrations.ray._handle.links import Calls, Links
-from relive.integrations.ray._handle.mixing import Feed
+from relive.integrations.ray._handle.mixing import Prefetch
 from relive.integrations.ray._handle.outbox import Outbox
-from relive.integrations.ray._mail import Request
+from relive.integrations.ray._handle.shards import Calls, Shards
+from relive.integrations.ray._messages import Request
 from relive.integrations.ray._spec import Sampler, tuning_of
 from relive.steps import Batch, ReplayBuffer
 
-_FEEDS_KEPT = 4
+_PREFETCHES_KEPT = 4
 
 
 class Handle:
@@ -23,36 +23,38 @@ class Handle:
     """
 
     def __init__(
-        self, links: Links, sampler: Sampler, device: Any, seed: int | None = None
+        self, shards: Shards, sampler: Sampler, device: Any, seed: int | None = None
     ) -> None:
-        self.links, self.spec, self.sampler, self.device = links, links.spec, sampler, device
-        self.outbox = Outbox(links)
+        self.shards, self.spec, self.sampler, self.device = shards, shards.spec, sampler, device
+        self.outbox = Outbox(shards)
         self.lock = self.outbox.lock
         self.random = np.random.default_rng(seed)
         self.tuning = tuning_of(sampler)
         self.empty = ReplayBuffer(1)
-        self.feeds: dict[Request, Feed] = {}
+        self.prefetches: dict[Request, Prefetch] = {}
 
-    def feed(self, request: Request) -> Feed:
+    def prefetch(self, request: Request) -> Prefetch:
         """The source of such batches. Only the few that were used last are kept."""
-        feed = self.feeds.pop(request, None) or Feed(request, self.links, self.outbox, self.random)
-        self.feeds[request] = feed
-        if len(self.feeds) > _FEEDS_KEPT:
-            del self.feeds[next(iter(self.feeds))]
-        return feed
+        prefetch = self.prefetches.pop(request, None) or Prefetch(
+            request, self.shards, self.outbox, self.random
+        )
+        self.prefetches[request] = prefetch
+        if len(self.prefetches) > _PREFETCHES_KEPT:
+            del self.prefetches[next(iter(self.prefetches))]
+        return prefetch
 
     def drop_prefetched(self) -> None:
-        for feed in self.feeds.values():
-            feed.expire()
+        for prefetch in self.prefetches.values():
+            prefetch.expire()
 
     def ask(self, method: str, calls: Calls) -> list[Any]:
         """The answer of each shard in `calls`, which has this handle's writes by then."""
         self.outbox.settle()
-        return list(self.links.ask_all(method, calls).values())
+        return list(self.shards.ask_all(method, calls).values())
 
     def ask_those_up(self, method: str) -> Mapping[int, Any]:
         self.outbox.settle()
-        return self.links.ask_any(method, self.links.to_each())
+        return self.shards.ask_any(method, self.shards.to_each())
 
     def on_device(self, batch: Batch) -> Batch:
         return batch if self.device is None else batch.to(self.device)

@@ -6,7 +6,6 @@ import secrets
 import threading
 import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,21 @@ import numpy as np
 import ray
 
 from relive._tensors import Array
-from relive.errors import CutWarning, FormatError, IdError, ReliveError
-from relive.integrations.ray._blocks import unpack
-from relive.integrations.ray._folder import shard_folder
+from relive.errors import CutWarning, DataWarning, FormatError, IdError, ReliveError
+from relive.integrations.ray._coordinator import ask
 from relive.integrations.ray._ids import Numbering
-from relive.integrations.ray._mail import Draws, Item, Mail, Priorities, Reply, Request, Run, Steps
+from relive.integrations.ray._manifest import shard_folder
+from relive.integrations.ray._messages import (
+    Draws,
+    Item,
+    Message,
+    Priorities,
+    Reply,
+    Request,
+    Steps,
+)
 from relive.integrations.ray._shard.draws import draw
-from relive.integrations.ray._spec import Board, Spec, tuning_of
+from relive.integrations.ray._spec import Spec, tuning_of
 from relive.steps import Batch, Prioritized, ReplayBuffer, load
 
 _SENDERS_KEPT = 2**14
@@ -29,14 +36,13 @@ _SENDERS_KEPT = 2**14
 class Shard:
     """Handles call only `call` and `receive`. The first reaches the other methods by name."""
 
-    def __init__(self, spec: Spec, index: int) -> None:
-        warnings.simplefilter("ignore", CutWarning)  # The handle that wrote the steps has warned.
-        self._spec, self._index, self._board = spec, index, Board(spec.run)
-        self._board.set(f"placed/{index}", True)
+    def __init__(self, spec: Spec, coordinator: Any, index: int) -> None:
+        for category in (CutWarning, DataWarning):  # The handle that wrote the steps has warned.
+            warnings.simplefilter("ignore", category)
+        self._spec, self._coordinator, self._index = spec, coordinator, index
         self._lock = threading.Lock()
         self._trouble: str | None = None
         self._load_error: ReliveError | None = None
-        self._writers = 0
         self._restore()
         self._begin_life()
         _warm_up()
@@ -45,7 +51,7 @@ class Shard:
 
     def _restore(self) -> None:
         spec, index = self._spec, self._index
-        newest = self._board.get(f"snapshot/{index}")
+        newest = ask(self._coordinator, "check_in", index)
         folders = [spec.loaded_from] if newest is None else [newest, spec.snapshots]
         self._origin = "empty, since it had no snapshot"
         for folder in filter(None, folders):
@@ -68,22 +74,22 @@ class Shard:
         )
 
     def _begin_life(self) -> None:
-        saved, lives = self._buffer.metadata, Board(self._spec.lineage)
-        history, key = saved.get("history", []), f"life/{self._index}"
-        self._life = 1 + max([lives.get(key, -1), *(life for life, _ in history)])
-        lives.set(key, self._life)
+        saved = self._buffer.metadata
+        history = saved.get("history", [])
+        last_saved = max((life for life, _ in history), default=-1)
+        self._life = ask(self._coordinator, "next_life", self._index, last_saved)
         self._head = self._buffer.stats()["added"]
         history = [*history, [self._life, self._head]]
         self._ids = Numbering(self._index, self._spec.shards, history)
         self._largest: float = saved.get("largest_priority", 1.0)
         self._sampled: int = saved.get("sampled", 0)
-        # For each handle: the number of its next mail, and the salt of its stream numbers.
+        # For each handle: the number of its next message, and the salt of its stream numbers.
         self._senders: dict[str, list[int]] = saved.get("senders", {})
         self._unsaved = False
         if tuning := tuning_of(self._spec.sampler):
-            self.tune(*self._board.get("tuning", tuning))
+            self.tune(*ask(self._coordinator, "tuning") or tuning)
         if self._buffer.fields:
-            self._board.propose("template", (dict(self._buffer.get([])), self._buffer.fields))
+            ask(self._coordinator, "template", (dict(self._buffer.get([])), self._buffer.fields))
 
     def call(self, method: str, arguments: tuple[Any, ...], sampled: int = 0) -> Reply:
         """`sampled` is how many steps the handle has returned since it last told any shard."""
@@ -96,39 +102,39 @@ class Shard:
             return Reply(value, self._life, self._origin, self._trouble, self._largest)
 
     @ray.method(max_task_retries=-1)  # type: ignore[untyped-decorator]
-    def receive(self, mail: Mail) -> Reply:
-        return self.call("_apply", (mail,))
+    def receive(self, message: Message) -> Reply:
+        return self.call("_apply", (message,))
 
-    def _apply(self, mail: Mail) -> ReliveError | None:
+    def _apply(self, message: Message) -> ReliveError | None:
         """Apply each item that can be applied, and return the first error."""
-        expected, salt = self._senders.get(mail.sender, (-1, 0))
-        if mail.number < expected:
+        expected, salt = self._senders.get(message.sender, (-1, 0))
+        if message.number < expected:
             return None
-        if mail.number > expected:
+        if message.number > expected:
             # A new handle, or one whose earlier steps were lost: nothing may join on to those.
             salt = secrets.randbits(63)
-        self._senders.pop(mail.sender, None)
-        self._senders[mail.sender] = [mail.number + 1, salt]
+        self._senders.pop(message.sender, None)
+        self._senders[message.sender] = [message.number + 1, salt]
         if len(self._senders) > _SENDERS_KEPT:
             del self._senders[next(iter(self._senders))]
         first_error = None
-        for item in mail.items:
+        for item in message.items:
             try:
                 self._apply_item(item, salt)
             except ReliveError as error:
                 first_error = first_error or error
-                if isinstance(item, Steps | Run):
-                    salt = self._senders[mail.sender][1] = secrets.randbits(63)
-        self._largest = max(self._largest, mail.largest_priority)
+                if isinstance(item, Steps):
+                    salt = self._senders[message.sender][1] = secrets.randbits(63)
+        self._largest = max(self._largest, message.largest_priority)
         self._unsaved = True
         return first_error
 
     def _apply_item(self, item: Item, salt: int) -> None:
         if isinstance(item, Steps):
-            self._write(item, salt)
-        elif isinstance(item, Run):
-            values, priorities = unpack(item.block), self._priorities_of(item)
-            self._buffer.extend(values, stream=item.stream ^ salt, priority=priorities)
+            priority = item.priorities
+            if priority is not None:
+                priority = np.where(item.default, np.maximum(priority, self._largest), priority)
+            self._buffer.extend(item.values, stream=item.streams ^ salt, priority=priority)
             self._head += item.size
         elif isinstance(item, Priorities):
             # Many calls are merged in one item, so a wrong id must not take the others with it.
@@ -137,33 +143,11 @@ class Shard:
         else:
             self._buffer.end_episode(item.stream ^ salt)
 
-    def _priorities_of(self, steps: Steps | Run) -> Array | None:
-        given = steps.priorities
-        if given is None:
-            return None
-        return np.where(steps.default, np.maximum(given, self._largest), given)
-
-    def _write(self, steps: Steps, salt: int) -> None:
-        values, streams = Batch(steps.values), steps.streams ^ salt
-        priorities = self._priorities_of(steps)
-        for rows, one_stream in _runs(streams):
-            priority = None if priorities is None else priorities[rows]
-            if one_stream:
-                stream = int(streams[rows.start])
-                self._buffer.extend(values[rows], stream=stream, priority=priority)
-            else:
-                self._buffer.add_vector(values[rows], streams=streams[rows], priority=priority)
-            self._head += rows.stop - rows.start
-
     def hello(self) -> None:
         """The reply shows that the shard is up, and has done the caller's earlier calls."""
 
     def load_error(self) -> ReliveError | None:
         return self._load_error
-
-    def next_writer(self) -> int:
-        self._writers += 1
-        return self._writers - 1
 
     def tune(self, alpha: float, eps: float) -> None:
         sampler = self._buffer.sampler
@@ -177,7 +161,7 @@ class Shard:
         return draws
 
     def get(self, ids: Array, options: dict[str, Any]) -> Batch:
-        if not self._buffer.fields and (agreed := self._board.get("template")):
+        if not self._buffer.fields and (agreed := ask(self._coordinator, "template")):
             self._buffer.extend(agreed[0])  # No steps, but the fields, for the zeros of -1.
         batch = self._buffer.get(self._held(ids), **options)
         batch.ids = ids
@@ -242,7 +226,7 @@ class Shard:
             "senders": self._senders,
         }
         self._buffer.save(shard_folder(Path(folder), self._spec.lineage, self._index))
-        self._board.set(f"snapshot/{self._index}", folder)
+        ask(self._coordinator, "note_snapshot", self._index, folder)
         self._load_error = None
         if folder == self._spec.snapshots:
             self._unsaved, self._trouble = False, None
@@ -257,24 +241,6 @@ class Shard:
                         self.save(folder)
                     except ReliveError as error:
                         self._trouble = f"cannot take its snapshot. {error}"
-
-
-def _runs(streams: Array) -> Iterator[tuple[slice, bool]]:
-    """Cut steps, in order, into runs of one stream (True) and runs of all different ones."""
-    if (streams == streams[0]).all():
-        yield slice(0, len(streams)), True
-        return
-    listed, start = streams.tolist(), 0
-    while start < len(listed):
-        stop = start + 1
-        while stop < len(listed) and listed[stop] == listed[start]:
-            stop += 1
-        one_stream, seen = stop > start + 1, {listed[start]}
-        while not one_stream and stop < len(listed) and listed[stop] not in seen:
-            seen.add(listed[stop])
-            stop += 1
-        yield slice(start, stop), one_stream
-        start = stop
 
 
 def _warm_up() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relive.errors import NotEnoughData
-from relive.integrations.ray._mail import Draws, Request
+from relive.integrations.ray._messages import Draws, Request
 from relive.steps import Batch, Prioritized, ReplayBuffer
 
 

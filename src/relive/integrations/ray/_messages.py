@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from relive._tensors import Array
-from relive.integrations.ray._blocks import Block
 from relive.steps import Batch
 
 
@@ -20,19 +19,6 @@ class Steps(NamedTuple):
         return len(self.streams)
 
 
-class Run(NamedTuple):
-    """Like `Steps`, for those of one `extend`."""
-
-    block: Block
-    stream: int
-    priorities: Array | None
-    default: bool
-
-    @property
-    def size(self) -> int:
-        return self.block.size
-
-
 class Priorities(NamedTuple):
     ids: Array
     values: Array
@@ -42,10 +28,10 @@ class EndEpisode(NamedTuple):
     stream: int
 
 
-Item = Steps | Run | Priorities | EndEpisode
+Item = Steps | Priorities | EndEpisode
 
 
-class Mail(NamedTuple):
+class Message(NamedTuple):
     """One handle's changes to one shard. `number` counts up, so that a retry is done once."""
 
     sender: str

@@ -3,18 +3,28 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from relive._disk import sync_file, sync_folder
+from relive._migration import Format, NewerFormat
+from relive._trees import by_name
 from relive.errors import FormatError, StorageError
 from relive.integrations.ray._arguments import MANIFEST, checked_limits
 from relive.integrations.ray._spec import Sampler, Spec, new_token
 from relive.steps import Field, Prioritized, Uniform
 
-_FORMAT, _VERSION = "relive-shards", 1
+_NAME = "relive-shards"
 _MAX_BYTES = 2**24
+
+
+def _add_quality(manifest: dict[str, Any]) -> None:
+    """Version 2 has fields of JPEG, with a `quality`, and of text."""
+    for field in manifest["fields"].values():
+        field["quality"] = None
+
+
+FORMAT = Format([_add_quality])
 
 
 def shard_folder(folder: Path, lineage: str, index: int) -> Path:
@@ -31,8 +41,8 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
             )
     replaced = check_replaceable(folder)
     manifest = {
-        "format": _FORMAT,
-        "version": _VERSION,
+        "format": _NAME,
+        "version": FORMAT.version,
         "lineage": spec.lineage,
         "shards": spec.shards,
         "capacity": spec.capacity,
@@ -40,7 +50,7 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
         "prioritized": [sampler.alpha, sampler.beta, sampler.eps]
         if isinstance(sampler, Prioritized)
         else None,
-        "fields": dict(_flat_fields(spec.fields or {})),
+        "fields": {name: _as_json(field) for name, field in by_name(spec.fields or {}).items()},
     }
     draft = folder / f"{MANIFEST}.{new_token()}.part"
     try:
@@ -58,15 +68,11 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
             shutil.rmtree(shard_folder(folder, replaced["lineage"], index), ignore_errors=True)
 
 
-class _NewerVersion(FormatError):
-    pass
-
-
 def check_replaceable(folder: Path) -> dict[str, Any] | None:
     """The manifest that a save would replace, if it can be read. A newer format is refused."""
     try:
         return read(folder)
-    except _NewerVersion:
+    except NewerFormat:
         raise
     except (FormatError, StorageError):
         return None
@@ -89,19 +95,15 @@ def read(folder: Path) -> dict[str, Any]:
         raise StorageError(f"Cannot read {folder}: {error}.") from error
     try:
         return _settings(json.loads(text), folder)
-    except _NewerVersion:
+    except NewerFormat:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise FormatError(f"{folder} is damaged: {MANIFEST} cannot be read ({error!r}).") from error
 
 
 def _settings(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if manifest["version"] > _VERSION:
-        raise _NewerVersion(
-            f"{folder} is in format version {manifest['version']}, which is newer than this "
-            f"relive reads ({_VERSION}). Upgrade relive."
-        )
-    if manifest["format"] != _FORMAT or not re.fullmatch("[0-9a-f]{16}", manifest["lineage"]):
+    FORMAT.migrate(manifest, manifest["version"], str(folder))
+    if manifest["format"] != _NAME or not re.fullmatch("[0-9a-f]{16}", manifest["lineage"]):
         raise ValueError("it is not a manifest")
     prioritized = manifest["prioritized"]
     return {
@@ -112,9 +114,5 @@ def _settings(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
-def _flat_fields(node: Any, path: tuple[Any, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
-    if isinstance(node, Field):
-        dtype = None if node.dtype is None else node.dtype.name
-        return [(".".join(map(str, path)), {**vars(node), "dtype": dtype})]
-    children = node.items() if isinstance(node, Mapping) else enumerate(node)
-    return [pair for key, child in children for pair in _flat_fields(child, (*path, key))]
+def _as_json(field: Field) -> dict[str, Any]:
+    return {**vars(field), "dtype": None if field.dtype is None else field.dtype.name}

@@ -68,7 +68,7 @@ def _edit(handle: Handle, method: str, ids: Array, *arguments: Any) -> int:
 
 def clear(handle: Handle) -> None:
     flush(handle)
-    handle.ask("clear", handle.links.to_each())
+    handle.ask("clear", handle.shards.to_each())
 
 
 def _ask_owners(handle: Handle, method: str, ids: Array, *arguments: Any) -> list[Any]:

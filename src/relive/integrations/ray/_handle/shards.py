@@ -10,7 +10,9 @@ import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from relive.errors import ReliveError
-from relive.integrations.ray._mail import Reply
+from relive.integrations.ray._coordinator import ask
+from relive.integrations.ray._errors import ShardError, ShardWarning
+from relive.integrations.ray._messages import Reply
 from relive.integrations.ray._spec import Spec
 
 Calls = Mapping[int, tuple[Any, ...]]
@@ -22,19 +24,11 @@ _DEATHS_UNTIL_GONE = 5
 """Ray may report a death for the few calls that were under way, even if it restarts the actor."""
 
 
-class ShardError(ReliveError, ConnectionError):
-    """A call needs a shard that did not answer within the timeout, or that is gone for good."""
-
-
-class ShardWarning(UserWarning):
-    """A shard is down, has restarted, or cannot take its snapshots."""
-
-
-class Links:
+class Shards:
     """A shard that fails a call, or is slow to answer, is left out until it answers a probe."""
 
-    def __init__(self, spec: Spec, actors: list[Any]) -> None:
-        self.spec, self.actors = spec, actors
+    def __init__(self, spec: Spec, coordinator: Any, actors: list[Any]) -> None:
+        self.spec, self.coordinator, self.actors = spec, coordinator, actors
         self.largest_priority = [1.0] * spec.shards
         self.sampled = 0
         self.gone: set[int] = set()
@@ -104,6 +98,10 @@ class Links:
             if isinstance(value, ReliveError):
                 raise value
         return values
+
+    def ask_coordinator(self, method: str, *arguments: Any) -> Any:
+        self.check_connected()
+        return ask(self.coordinator, method, *arguments)
 
     def ask_any(self, method: str, calls: Calls, *, one: bool = False) -> dict[int, Any]:
         """The answers of the shards that are up, or of the first. It waits if all are down."""
