@@ -14,6 +14,11 @@ CLEAN = {
     "terminated": [False, True, True],
     "truncated": [False, False, False],
 }
+DROPPED = (
+    "Left out actions in the last rows of episodes: 2. "
+    "Left out rewards in the last rows of episodes: 1. "
+    "A last row gives only the final observation. To make it a step, pass transitions=False."
+)
 
 
 def listed(value):
@@ -24,6 +29,15 @@ def listed(value):
 
 def steps(buffer):
     return listed(buffer.get(buffer.ids))
+
+
+def transitions(source, **options):
+    """Each step as text: "0>1", then T if it terminates or X if it is truncated."""
+    steps, _ = read_steps(source, **options)
+    obs = np.ravel(steps["obs"])
+    following = [f">{b:g}" for b in np.ravel(steps.get("next_obs", []))] or [""] * len(obs)
+    rows = zip(obs, following, steps["terminated"], steps["truncated"], strict=True)
+    return " ".join(f"{a:g}{b}{'T' * t}{'X' * x}" for a, b, t, x in rows)
 
 
 def lengths(buffer):

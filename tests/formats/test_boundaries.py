@@ -8,15 +8,7 @@ from hypothesis import strategies as st
 
 import relive
 from relive.formats import read_with_report
-from tests.formats.support import lengths, read_steps, saved
-
-
-def transitions(source, **options):
-    """Each step as text: "0>1", then T if it terminates or X if it is truncated."""
-    steps, _ = read_steps(source, **options)
-    rows = zip(*(steps[k] for k in ("obs", "next_obs", "terminated", "truncated")), strict=True)
-    return " ".join(f"{a:g}>{b:g}{'T' * t}{'X' * x}" for a, b, t, x in rows)
-
+from tests.formats.support import lengths, read_steps, saved, transitions
 
 OBS = {"obs": [0, 1, 2, 3, 4]}
 IDS = {"episode": [7, 7, 7, 3, 3], **OBS}

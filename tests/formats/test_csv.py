@@ -6,7 +6,7 @@ import pytest
 import relive
 from relive.formats.steps.csv import reading
 from relive.formats.tables import dialect
-from tests.formats.support import CLEAN, HEADER, ROWS, read_steps, saved
+from tests.formats.support import CLEAN, DROPPED, HEADER, ROWS, read_steps, saved
 
 TEXT = "\n".join([HEADER, *ROWS]) + "\n"
 FORMS = {
@@ -56,7 +56,8 @@ def _every_parser(request, monkeypatch):
 def test_every_form_of_a_table_gives_the_same_steps(form, tmp_path):
     content = FORMS[form]
     (tmp_path / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert read_steps(tmp_path / "log") == (CLEAN, "")
+    said = DROPPED.replace("2", "1") if form.startswith("final") else DROPPED
+    assert read_steps(tmp_path / "log") == (CLEAN, said)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_text_and_ragged_columns_are_reported(tmp_path):
     steps, said = read_steps(saved(tmp_path, "reward,mood,seen,age", *rows))
     assert steps.keys() == {"reward", "age", "terminated", "truncated"}
     np.testing.assert_equal(steps["age"], [5, np.nan, 7])
-    assert "Left out 'mood': it holds text." in said
+    assert "Left out 'mood': it holds text" in said
     assert "Left out 'seen': at" in said
     assert "line 3 it holds a list of 2" in said
     assert "Empty cells of 'age' became NaN: 1" in said

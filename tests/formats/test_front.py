@@ -16,7 +16,7 @@ from relive import DataWarning, EpisodeStore, ReplayBuffer
 from relive.formats import kind_of, read_with_report, write_with_report
 from relive.formats.files import progress, records
 from relive.formats.files.sources import Source
-from tests.formats.support import CLEAN, HEADER, ROWS, lengths, read_steps, saved, steps
+from tests.formats.support import CLEAN, DROPPED, HEADER, ROWS, lengths, read_steps, saved, steps
 from tests.support import ROOT
 
 
@@ -29,7 +29,7 @@ def log(tmp_path):
 def test_compression_is_found_from_the_content(module, log):
     content = log.read_bytes()
     log.write_bytes(module.compress(content[:50]) + module.compress(content[50:]))
-    assert read_steps(log) == (CLEAN, "")
+    assert read_steps(log) == (CLEAN, DROPPED)
 
 
 def test_a_folder_is_read_without_its_other_files(log):
@@ -40,9 +40,7 @@ def test_a_folder_is_read_without_its_other_files(log):
     (log.parent / "loop").symlink_to(log.parent)
     buffer, report = read_with_report(log.parent)
     assert (lengths(buffer), report.files, report.format) == ([2, 1, 2, 1], 2, "csv")
-    assert report.lines() == [
-        "Left out files that hold no steps, such as README.md, config.json: 2."
-    ]
+    assert report.left_out["files that hold no steps, such as README.md, config.json"] == 2
 
 
 @pytest.mark.parametrize(
@@ -68,7 +66,7 @@ def test_a_wrong_path_or_format_is_named(log):
         relive.read(log, format="xls")
     with pytest.raises(relive.FormatError, match="damaged or incomplete"):
         relive.read(log, format="npz")
-    assert read_steps(log, format="coach") == (CLEAN, "")
+    assert read_steps(log, format="coach") == (CLEAN, DROPPED)
 
 
 def test_a_missing_extra_is_named(log, monkeypatch):

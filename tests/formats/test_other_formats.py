@@ -11,7 +11,7 @@ import pytest
 
 import relive
 from relive.formats import read_with_report
-from tests.formats.support import CLEAN, lengths, read_steps, saved
+from tests.formats.support import CLEAN, DROPPED, lengths, read_steps, saved
 from tests.support import real_data
 
 FRAME = pd.DataFrame(
@@ -47,7 +47,9 @@ WRITERS = {
 @pytest.mark.parametrize("kind", WRITERS)
 def test_what_pandas_writes_is_read(kind, tmp_path):
     WRITERS[kind](tmp_path / "log")
-    assert read_steps(tmp_path / "log") == (CLEAN, "")
+    beside = "Left out 'schema': the steps are in 'data'. " * (kind == "json wrapped")
+    found, said = read_steps(tmp_path / "log")
+    assert (found, said.replace(beside, ""), beside in said) == (CLEAN, DROPPED, True)
 
 
 def test_an_arrow_table_with_structs_and_maps_is_read():
@@ -73,7 +75,7 @@ def test_a_bad_line_of_json_is_named(line, message, tmp_path):
 
 
 def test_json_lines_are_not_held_in_memory(tmp_path):
-    line = json.dumps({"reward": 1, "note": "x" * 20_000})
+    line = json.dumps({"obs": 0, "action": 0, "reward": 1, "note": "x" * 20_000})
     read_steps(saved(tmp_path, line))
     path = saved(tmp_path, *[line] * 5000)
     tracemalloc.start()
@@ -131,7 +133,7 @@ def test_npz_leaves_out_pickles_and_arrays_of_another_length(tmp_path):
     steps, said = read_steps(tmp_path / "a.npz")
     assert (steps["obs"], steps["next_obs"]) == ([0, 1, 2], [1, 2, 3])
     assert "'infos': it is a pickle" in said
-    assert "'returns': it has 1 rows, and not 3" in said
+    assert "'returns': it does not have a row for each step" in said
     assert not (tmp_path / "sprung").exists()
 
 
@@ -152,7 +154,7 @@ def test_d4rl_never_borrows_the_next_episodes_first_observation(tmp_path):
         "terminated": [0, 0, 0, 1],
         "truncated": [0, 1, 0, 0],
     }
-    assert "Left out links" in said
+    assert "'linked': it is a link" in said
 
 
 @pytest.mark.parametrize(
@@ -174,7 +176,9 @@ def test_the_coach_file_gives_its_published_figures():
     assert (steps["terminated"].sum(), steps["truncated"].sum()) == (17, 13)
     assert starts["reward"].mean() == pytest.approx(-87.617, abs=5e-4)
     assert (steps["action"].dtype, steps["all_action_probabilities"].shape) == (np.int64, (9804, 3))
-    assert report.lines() == ["Left out 'episode_name': it holds text."]
+    assert report.lines() == [
+        "Left out 'episode_name': it holds text, which is read only where columns= names it."
+    ]
 
 
 def test_the_rllib_file_tells_its_time_limit_from_a_fall():

@@ -26,5 +26,5 @@ class StepFormat:
     aliases: tuple[str, ...] = ()
     is_folder: Callable[[Path], bool] | None = None
     """Whether a folder is one data set, and not files to be read one by one."""
-    count: Callable[[Probe], int] | None = None
+    count: Callable[[Probe, Options], int] | None = None
     """At most how many steps a file gives. With it, they go into a mapped folder as they come."""

@@ -44,11 +44,11 @@ class Probe:
 
     @cached_property
     def paths(self) -> set[str]:
-        """The names at the top of an HDF5 file, and in its "data" and "observations"."""
+        """The names at the top of an HDF5 file, and in the groups by which layouts are known."""
         if self.carrier != "hdf5":
             return set()
-        with self.source.on_disk() as path, hdf5.open_hdf5(path, self.source) as file:
-            groups = [n for n in ("data", "observations") if hdf5.is_group(file, n)]
+        with hdf5.open_hdf5(self.source) as file:
+            groups = [n for n in ("data", "observations", "episode_0") if hdf5.is_group(file, n)]
             return {*file, *(f"{name}/{key}" for name in groups for key in file[name])}
 
     @cached_property

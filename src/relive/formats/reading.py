@@ -137,7 +137,9 @@ def read_deferring_signals(
 ) -> tuple[Container, Report]:
     """As `read_with_report`, but the caller deals with `Report.signals`."""
     source, report = _alone(source), Report()
-    options = Options(ColumnMapping(columns), time_limit, episodic, transitions)
+    options = Options(
+        ColumnMapping(columns), time_limit, episodic, transitions, format and str(format).lower()
+    )
     if into is None and transform is None and not options.given:
         opened = _opened(source, container_options, read_only, report)
         if opened is not None:
@@ -226,7 +228,7 @@ def _untransformed(
     if is_frame(path):
         report.format = "table"
         return _Data(
-            "steps", steps_of_files([[frames.read(path, options.mapping, report)]], options, report)
+            "steps", steps_of_files([[frames.read(path, options, report)]], options, report)
         )
     stored = stored_kind(path)
     found = None if stored else find(path, format, options.mapping, report)
@@ -256,7 +258,7 @@ def _steps(found: Found, options: Options, report: Report) -> _Data:
     files = [(probe, STEP_FORMATS[name]) for probe, name in found.files]
 
     def bound() -> int:
-        counts = [entry.count(probe) for probe, entry in files if entry.count]
+        counts = [entry.count(probe, options) for probe, entry in files if entry.count]
         return sum(counts) if len(counts) == len(files) else 0
 
     pieces = (entry.read(probe, options, report) for probe, entry in files)

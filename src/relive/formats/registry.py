@@ -18,10 +18,24 @@ from relive.formats.agents import (
 )
 from relive.formats.agents import parquet as episode_parquet
 from relive.formats.agents.training import sets
-from relive.formats.steps import csv, d4rl, jsonl, minari, npz, parquet, rllib
+from relive.formats.steps import (
+    aloha,
+    csv,
+    d3rlpy,
+    d4rl,
+    jsonl,
+    minari,
+    npz,
+    parquet,
+    rllib,
+    robomimic,
+)
 
 STEPS = (
     minari.FORMAT,
+    d3rlpy.FORMAT,
+    robomimic.FORMAT,
+    aloha.FORMAT,
     d4rl.FORMAT,
     parquet.FORMAT,
     parquet.ARROW,

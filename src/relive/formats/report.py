@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsInt
 
 from relive.errors import DataWarning
 
@@ -47,12 +47,12 @@ class Report:
         """Record that these columns or keys of the source gave `name`."""
         self.columns[name] = list(dict.fromkeys([*self.columns.get(name, ()), *columns]))
 
-    def end(self, how: str, count: int = 1) -> None:
+    def end(self, how: str, count: SupportsInt = 1) -> None:
         """Count episodes that ended in one way. `how` follows the number: "terminated by done"."""
         if count:
             self.ends[how] += int(count)
 
-    def leave_out(self, what: str, count: int = 1) -> None:
+    def leave_out(self, what: str, count: SupportsInt = 1) -> None:
         """Count things that were left out. `what` is a plural: "episodes of one row"."""
         if count:
             self.left_out[what] += int(count)

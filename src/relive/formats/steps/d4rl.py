@@ -12,16 +12,15 @@ from relive.formats.tables.options import Options
 
 def read(probe: Probe, options: Options, report: Report) -> list[Table]:
     source, arrays = probe.source, {}
-    with source.on_disk() as path, open_hdf5(path, source) as file:
-        held = members(file)
-        report.leave_out("links to other arrays or files", len(file) - len(held))
+    with open_hdf5(source) as file:
+        held = members(file, report)
         if held.pop("metadata", None) is not None:
             report.note("Left out 'metadata': it describes the policy, not the steps.")
         with Bar("Reading", len(held)) as bar:
             for name, item in held.items():
-                arrays[name] = hdf5_tree(item)
+                arrays[name] = hdf5_tree(item, report)
                 bar.advance()
-    return [table_of(arrays, str(source), options.mapping, report)]
+    return [table_of(arrays, str(source), options, report)]
 
 
 FORMAT = StepFormat("d4rl", lambda probe: probe.carrier == "hdf5", read)

@@ -10,7 +10,7 @@ from relive.formats.tables.arrays import table_of
 from relive.formats.tables.arrow import batch_table
 from relive.formats.tables.cells import from_array
 from relive.formats.tables.columns import Table, distinct_names
-from relive.formats.tables.mapping import ColumnMapping
+from relive.formats.tables.options import Options
 
 
 def is_frame(given: object) -> bool:
@@ -22,11 +22,11 @@ def _is_pandas(given: object) -> bool:
     return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
-def read(frame: Any, mapping: ColumnMapping, report: Report) -> Table:
+def read(frame: Any, options: Options, report: Report) -> Table:
     """The table of a data frame. A named index of pandas counts as a column."""
     if isinstance(frame, Mapping):
-        return table_of(frame, "The dict", mapping, report)
-    name = "The data frame"
+        return table_of(frame, "The dict", options, report)
+    name, mapping = "The data frame", options.mapping
     if not _is_pandas(frame):
         return batch_table(require("pyarrow", "parquet").table(frame), name, mapping, 0)
     levels = [level for level in frame.index.names if level is not None and level not in frame]

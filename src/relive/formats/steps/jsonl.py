@@ -14,7 +14,7 @@ from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import MAX_KEYS, Table
-from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping
+from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping, listed
 from relive.formats.tables.options import Options
 
 _ROWS_AT_ONCE = 4096
@@ -31,7 +31,7 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
     for record in json_records(source):
-        for row in _rows_of(record, mapping) if not lines else [record.value]:
+        for row in _rows_of(record, mapping, report) if not lines else [record.value]:
             if not isinstance(row, dict):
                 raise FormatError(
                     f"{record.where} is not a JSON object. Write each step as one, such as "
@@ -58,7 +58,7 @@ def _weight(value: Any) -> int:
     return 1 + len(value) // 32 if isinstance(value, str) else 1
 
 
-def _rows_of(record: Record, mapping: ColumnMapping) -> list[Any]:
+def _rows_of(record: Record, mapping: ColumnMapping, report: Report) -> list[Any]:
     """The record itself, unless it is a whole table: a wrapped list, or a `to_json` of pandas."""
     value = record.value
     if not isinstance(value, dict) or not value or record.item is not None:
@@ -76,8 +76,14 @@ def _rows_of(record: Record, mapping: ColumnMapping) -> list[Any]:
             else row
             for row in value["data"]
         ]
-    lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    return lists[0] if len(lists) == 1 and len(value) < 16 and record.line == 1 else [value]
+    lists = [
+        key for key, v in value.items() if isinstance(v, list) and v and isinstance(v[0], dict)
+    ]
+    if len(lists) != 1 or len(value) >= 16 or record.line != 1:
+        return [value]
+    if others := [key for key in value if key not in lists]:
+        report.note(f"Left out {listed(others)}: the steps are in '{lists[0]}'.")
+    return list(value[lists[0]])
 
 
 def _table(

@@ -23,7 +23,13 @@ from relive.formats.steps import parquet
 from relive.formats.tables import arrow
 from relive.formats.tables.columns import Array, take
 from relive.formats.tables.export import Export
-from relive.formats.tables.loading import Steps, episode_rows, flagged, mention_lost_starts
+from relive.formats.tables.loading import (
+    Steps,
+    count_ends,
+    episode_rows,
+    flagged,
+    mention_lost_starts,
+)
 from relive.formats.tables.options import Options
 
 MAIN_FILE = "main_data.hdf5"
@@ -31,6 +37,7 @@ WRITTEN_VERSION = "0.5.4"
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 _FIELDS = {"rewards": "reward", "terminations": "terminated", "truncations": "truncated"}
+_KEYS = {"observations": "obs", "actions": "action", **_FIELDS, "infos": "infos"}
 
 
 def is_minari(folder: Path) -> bool:
@@ -43,7 +50,7 @@ def is_minari(folder: Path) -> bool:
 
 
 def claims(probe: Probe) -> bool:
-    return "episode_0" in probe.paths or is_minari(probe.source.path)
+    return "episode_0/terminations" in probe.paths or is_minari(probe.source.path)
 
 
 def read(probe: Probe, options: Options, report: Report) -> Iterator[Steps]:
@@ -64,27 +71,31 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Steps]:
         spaces = [
             json.loads(metadata.get(f"{name}_space", "{}")) for name in ("observation", "action")
         ]
-    episodes = _from_hdf5(main) if main.path.is_file() else _from_arrow(data)
+    episodes = _from_hdf5(main, report) if main.path.is_file() else _from_arrow(data)
     kept = {name: metadata[name] for name in ("dataset_id", "env_spec") if name in metadata}
-    decoder, count = _Decoder(spaces, report), 0
+    decoder, count = _Decoder(spaces, options.transitions, report), 0
     with Bar("Reading", total or None) as bar:
         for origin, episode in episodes:
             with blamed(origin):
                 fields = decoder.fields(episode)
             last = np.arange(len(fields["reward"])) == len(fields["reward"]) - 1
-            yield Steps(fields, np.zeros(len(last), np.int64), last, origin, {}, kept)
+            steps = Steps(fields, np.zeros(len(last), np.int64), last, origin, {}, kept)
+            count_ends(steps, report)
+            yield steps
             count += 1
             bar.advance()
     if count < total:
         raise FormatError(f"{source} is incomplete: it has {count:,} of its {total:,} episodes.")
 
 
-def _from_hdf5(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
-    with source.on_disk() as path, open_hdf5(path, source) as file:
-        groups = members(file)
+def _from_hdf5(source: Source, report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
+    with open_hdf5(source) as file:
+        groups = members(file, report)
         for name in sorted(groups, key=natural_order):
             if name.startswith("episode_"):
-                yield f"{source}, {name}", hdf5_tree(groups.pop(name))
+                yield f"{source}, {name}", hdf5_tree(groups.pop(name), report)
+            else:
+                report.note(f"Left out '{name}': it belongs to no episode.")
 
 
 def _from_arrow(data: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -128,28 +139,48 @@ def _arrow_tree(array: Any, field: Any) -> Any:
 class _Decoder:
     """Gives every episode the fields of the first."""
 
-    def __init__(self, spaces: list[Any], report: Report) -> None:
-        self._spaces, self._report = spaces, report
+    def __init__(self, spaces: list[Any], transitions: bool, report: Report) -> None:
+        self._spaces, self._transitions, self._report = spaces, transitions, report
         self._infos: dict[KeyPath, Array] | None = None
 
     def fields(self, episode: dict[str, Any]) -> dict[str, Any]:
+        for key in episode:
+            if key in _KEYS:
+                self._report.use(_KEYS[key], key)
+            else:
+                self._report.note(f"Left out '{key}': Minari has no such key.")
         flags = {new: np.reshape(episode[old], -1) for old, new in _FIELDS.items()}
         steps = len(flags["reward"])
         obs = self._value(episode["observations"], self._spaces[0], "obs")
         action = self._value(episode["actions"], self._spaces[1], "action")
-        for tree, rows in ((obs, steps + 1), (action, steps), (flags, steps)):
+        is_short = steps > 0 and obs is not None and len(next(leaves(obs))[1]) == steps
+        for tree, rows in ((obs, steps + 1 - is_short), (action, steps), (flags, steps)):
             if tree is not None and any(len(array) != rows for _, array in leaves(tree)):
                 raise ValueError(f"its arrays do not all fit its {steps:,} rewards")
+        following = np.minimum(np.arange(steps) + 1, steps - 1) if is_short else slice(1, None)
         fields = {
-            "obs": None if obs is None else take(obs, slice(-1)),
+            "obs": None if obs is None else take(obs, slice(steps)),
             "action": action,
             "reward": flags["reward"],
-            "next_obs": None if obs is None else take(obs, slice(1, None)),
+            "next_obs": None if obs is None or not self._transitions else take(obs, following),
             "terminated": flags["terminated"].astype(bool),
             "truncated": flags["truncated"].astype(bool),
             "infos": self._step_infos(episode.get("infos", {}), steps) or None,
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        return self._without_final(fields) if is_short and self._transitions else fields
+
+    def _without_final(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """An episode that lacks its final observation, which only a termination can do without."""
+        self._report.note(
+            "Some episodes lack their final observation. Where one terminates, its last next_obs "
+            "repeats obs. To keep every step of the others, pass transitions=False."
+        )
+        if not fields["terminated"][-1]:
+            self._report.leave_out("last steps without a next observation")
+            fields = take(fields, slice(-1))
+            fields["truncated"][-1:] = True
+        return fields
 
     def _value(self, stored: Any, space: dict[str, Any], name: str) -> Any:
         """The arrays of one space, or None if it holds only text."""
@@ -198,6 +229,8 @@ class _Decoder:
                     f"Left out 'infos.{dotted(path)}': it is not a number for each step "
                     "from the first episode on."
                 )
+        for path in self._infos.keys() - found.keys():
+            self._report.note(f"'infos.{dotted(path)}' became 0 in the episodes that lack it.")
         return nest(
             (path, found[path] if path in found else np.zeros((steps, *like.shape[1:]), like.dtype))
             for path, like in self._infos.items()

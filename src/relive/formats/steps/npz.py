@@ -18,6 +18,7 @@ from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
 from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, Stored
+from relive.formats.tables.mapping import listed
 from relive.formats.tables.options import Options
 
 
@@ -27,11 +28,13 @@ def claims(probe: Probe) -> bool:
 
 
 def read(probe: Probe, options: Options, report: Report) -> list[Table]:
-    source, mapping, arrays = probe.source, options.mapping, {}
+    source, arrays = probe.source, {}
     with source.on_disk() as path, blamed(source), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
             raise FormatError(f"{source} is a ZIP archive without arrays. Unpack it first.")
+        if others := [name for name in archive.namelist() if not name.endswith((".npy", "/"))]:
+            report.note(f"Left out {listed(others)}: only the archive's arrays hold steps.")
         with Bar("Reading", sum(member.file_size for member in members)) as bar:
             for member in members:
                 name = member.filename.removesuffix(".npy")
@@ -43,12 +46,15 @@ def read(probe: Probe, options: Options, report: Report) -> list[Table]:
     manifest = arrays.get(MANIFEST_COLUMN)
     if manifest is not None and not manifest.shape and str(manifest).startswith(MANIFEST_START):
         del arrays[MANIFEST_COLUMN]
-        table = table_of(arrays, str(source), mapping, report, split=False)
+        table = table_of(arrays, str(source), options, report, split=False)
         table.manifest = str(manifest)
         return [table]
     if {"obs", "acts", "indices", "terminal"} <= arrays.keys():
+        report.recognise("imitation")
         arrays = _from_imitation(arrays, source)
-    return [table_of(arrays, str(source), mapping, report)]
+        if not options.transitions:
+            del arrays["next_obs"]
+    return [table_of(arrays, str(source), options, report)]
 
 
 def _unless_pickled(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array | None:

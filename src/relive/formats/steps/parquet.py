@@ -11,6 +11,7 @@ from relive.formats.files.output import atomic_file
 from relive.formats.files.progress import Bar
 from relive.formats.probe import Probe
 from relive.formats.report import Report
+from relive.formats.steps import rllib
 from relive.formats.tables.arrow import batch_table
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
@@ -30,6 +31,8 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
                 rows, empty = 0, pa.RecordBatch.from_pylist([], schema)
                 yield batch_table(empty, str(source), mapping, rows, manifest or None)
                 for batch in batches:
+                    if not rows and len(batch) and not manifest:
+                        rllib.refuse_packed(batch, source, mapping)
                     yield batch_table(batch, str(source), mapping, rows)
                     rows += len(batch)
                     bar.reach(rows)

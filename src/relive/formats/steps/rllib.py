@@ -1,4 +1,4 @@
-"""JSON with a batch of columns in each record, as RLlib writes it."""
+"""JSON with a batch of columns in each record, as RLlib writes it; and its packed Parquet."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from relive.errors import FormatError
 from relive.formats.entries import StepFormat
 from relive.formats.files.records import Record, json_records
+from relive.formats.files.sources import Source
 from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
@@ -16,6 +17,7 @@ from relive.formats.tables.mapping import ColumnMapping, key_of
 from relive.formats.tables.options import Options
 
 _RLLIB_TYPES = ("SampleBatch", "MultiAgentBatch")
+_PACKED = "BCJNG"  # The start of an LZ4 frame, in Base64.
 _PLURALS = ("rewards", "rews", "dones", "terminals", "terminations", "terminateds")
 
 
@@ -80,6 +82,21 @@ def _columns_of(
     if "episode" not in roles.values():
         cells["episode"] = [number] * rows
     return cells
+
+
+def refuse_packed(batch: Any, source: Source, mapping: ColumnMapping) -> None:
+    """Refuse an Arrow batch of RLlib's, if it holds Python objects in place of numbers."""
+    names = batch.schema.names
+    is_packed = names == ["item"] and isinstance(batch["item"][0].as_py(), bytes)
+    for name, column in zip(names, batch.columns, strict=True):
+        if mapping.role(name) in ("obs", "next_obs", "action") and "string" in str(column.type):
+            is_packed |= (column[0].as_py() or "").startswith(_PACKED)
+    if is_packed:
+        raise FormatError(
+            f"{source} holds RLlib's packed episodes or compressed pickles, which relive does not "
+            "read. Have RLlib write plain columns, with config.offline_data("
+            "output_write_episodes=False, output_compress_columns=[])."
+        )
 
 
 FORMAT = StepFormat("rllib", claims, read)

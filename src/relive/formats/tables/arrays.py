@@ -13,17 +13,23 @@ from relive.formats.report import Report
 from relive.formats.tables.cells import from_array, from_values
 from relive.formats.tables.columns import Column, Table
 from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping
+from relive.formats.tables.options import Options
 
 
 def table_of(
     given: Mapping[Any, Any],
     origin: str,
-    mapping: ColumnMapping,
+    options: Options,
     report: Report,
+    *,
     split: bool = True,
+    is_episode: bool = False,
 ) -> Table:
-    """The arrays that have a row for each step. Names such as "infos/qpos" become dicts."""
-    columns: dict[KeyPath, Column] = {}
+    """The arrays that have a row for each step. Names such as "infos/qpos" become dicts.
+
+    The observations of a single episode may have one more row, which is the final observation.
+    """
+    mapping, columns = options.mapping, dict[KeyPath, Column]()
     for path, value in leaves({str(name): value for name, value in given.items()}):
         path = tuple("/".join(map(str, path)).split("/")) if split else path
         use = mapping.use(dotted(path))
@@ -33,26 +39,39 @@ def table_of(
             columns[path] = from_array(np.asarray(value), use)
         else:
             report.note(f"Left out '{dotted(path)}': it is a single value.")
-    roles = {path: mapping.role(str(path[0])) for path in columns}
+    roles = {path: _role(path, mapping) for path in columns}
     counted = [path for path in columns if roles[path] in ("reward", "action")] or columns
     lengths = Counter(len(columns[path]) for path in counted)
     rows = lengths.most_common(1)[0][0] if lengths else 0
+    by_episode = is_episode
     for path, column in list(columns.items()):
         if len(column) == rows:
             continue
-        cause = f"has {len(column):,} rows, and not {rows:,}"
-        if roles[path] == "obs" and len(column) == rows + 1 and _is_one_episode(columns, roles):
-            successors = (f"next_{path[0]}", *path[1:])
+        has_final = roles[path] == "obs" and len(column) == rows + 1 and not column.fault
+        if has_final and (is_episode or _is_one_episode(columns, roles)):
             columns[path] = Column.of(column.values[:-1])
-            columns[successors] = Column.of(column.values[1:])
+            if options.transitions:
+                columns[f"next_{path[0]}", *path[1:]] = Column.of(column.values[1:])
+            by_episode |= not options.transitions
         elif roles[path] in (*ESSENTIAL, "next_obs", "done", "terminated", "truncated"):
-            raise FormatError(f"{origin}: '{dotted(path)}' {cause}. Give it a row for each step.")
+            raise FormatError(
+                f"{origin}: '{dotted(path)}' has {len(column):,} rows, and not {rows:,}. "
+                "Give it a row for each step."
+            )
         else:
-            report.note(f"Left out '{dotted(path)}': it {cause}.")
+            report.note(f"Left out '{dotted(path)}': it does not have a row for each step.")
             del columns[path]
     with blamed(origin):
         tree = nest(columns.items())
-    return Table.of_rows({name: _column(node, rows) for name, node in tree.items()}, origin, rows)
+    table = Table.of_rows({name: _column(node, rows) for name, node in tree.items()}, origin, rows)
+    table.by_episode = by_episode
+    return table
+
+
+def _role(path: KeyPath, mapping: ColumnMapping) -> str | None:
+    """The field that `columns=` gives this array or a group above it, or else the usual one."""
+    named = (mapping.field_of(dotted(path[:depth])) for depth in range(len(path), 1, -1))
+    return next(filter(None, named), mapping.role(str(path[0])))
 
 
 def _is_one_episode(columns: dict[KeyPath, Column], roles: dict[Any, str | None]) -> bool:

@@ -2,17 +2,12 @@
 
 from typing import Any
 
-from relive.formats.tables.cells import (
-    Use,
-    from_array,
-    from_values,
-    ragged,
-)
+from relive.formats.tables.cells import Use, Uses, from_array, from_values, ragged
 from relive.formats.tables.columns import Array, Column, Fault, Table, distinct_names
 from relive.formats.tables.mapping import ColumnMapping
 
 
-def column_of(array: Any, use: Use = Use.VALUE, mark: str | None = ".") -> Column:
+def column_of(array: Any, use: Uses = Use.VALUE, mark: str | None = ".") -> Column:
     """A column from an Arrow array."""
     import pyarrow as pa
 
@@ -31,14 +26,14 @@ def column_of(array: Any, use: Use = Use.VALUE, mark: str | None = ".") -> Colum
         return column_of(array.drop_null(), use, mark).spread(missing)
     if pa.types.is_primitive(array.type):
         return from_array(array.to_numpy(zero_copy_only=False), use)
-    if pa.types.is_string(array.type):
+    if pa.types.is_string(array.type) and use is not Use.TEXT:
         return _text(array, use, mark)
-    if use is Use.VALUE and pa.types.is_nested(array.type):
-        return _nested(array)
+    if use not in (Use.LABEL, Use.ORDER) and pa.types.is_nested(array.type):
+        return _nested(array, use if isinstance(use, dict) else {})
     return from_values(array.to_pylist(), use, mark)
 
 
-def _text(array: Any, use: Use, mark: str | None) -> Column:
+def _text(array: Any, use: Uses, mark: str | None) -> Column:
     """A column of strings. Each different one is read once, unless all are plain numbers."""
     from pyarrow import compute
 
@@ -72,18 +67,19 @@ def _plain_numbers(array: Any, mark: str | None) -> Array | None:
     return numbers
 
 
-def _nested(array: Any) -> Column:
+def _nested(array: Any, uses: dict[str, Uses]) -> Column:
     import pyarrow as pa
 
     if pa.types.is_struct(array.type):
         parts = zip(array.type, array.flatten(), strict=True)
-        return Column.nested({field.name: column_of(part) for field, part in parts}, len(array))
+        children = {f.name: column_of(part, uses.get(f.name, Use.VALUE)) for f, part in parts}
+        return Column.nested(children, len(array))
     if pa.types.is_map(array.type):
-        return from_values([dict(pairs) for pairs in array.to_pylist()])
+        return from_values([dict(pairs) for pairs in array.to_pylist()], uses)
     if not hasattr(array, "value_lengths"):
         return Column.faulty(len(array), Fault(0, f"has the type {array.type}"))
     lengths = array.value_lengths().to_numpy()
-    if fault := ragged(lengths):
+    if fault := ragged(lengths, lambda row: column_of(array[row : row + 1])):
         return Column.faulty(len(array), fault)
     return column_of(array.flatten()).grouped(len(array), int(lengths[0]))
 

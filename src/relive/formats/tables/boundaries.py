@@ -25,6 +25,10 @@ class Markers:
     flags: dict[str, Array]
     idle: Array
     """Rows with no action, which can only hold an episode's final observation."""
+    last: Array | None
+    """Rows that a column marks as their episode's last, however it ended."""
+    by_order: bool
+    """Whether only the order of the rows shows which follows which, and no `next_obs` does."""
     needs_successor: bool
     """Whether a row's `next_obs` is to be the next row's `obs`."""
 
@@ -49,18 +53,25 @@ def segment(
     flags, idle = {name: values[rows] for name, values in markers.flags.items()}, markers.idle[rows]
     nowhere = np.zeros(len(rows), bool)
     last |= _next(flags.pop("start", nowhere))
+    if markers.last is not None:
+        last |= markers.last[rows]
     gaps = nowhere
 
     done, truncated = flags.get("done", nowhere), flags.get("truncated", nowhere)
     terminated = flags.get("terminated", done & ~truncated)
     truncated = truncated | (done & ~terminated)
+    if table.by_episode or markers.episode is not None or markers.last is not None:
+        restarts = nowhere if markers.step is None else _restarts(markers.step[rows])
+        ends = last | restarts | _next(idle) | idle
+        early = _early_flags(table, rows, terminated | truncated, ends, report)
+        terminated, truncated = terminated & ~early, truncated & ~early
     flagged = terminated | truncated
     if markers.step is not None:
         step = markers.step[rows]
-        if markers.needs_successor and markers.episode is None:
+        if markers.by_order and markers.episode is None:
             _refuse_interleaved(table, rows, step, last | flagged | idle)
-        last |= np.append(step[1:] <= step[:-1], True)
-        if markers.needs_successor:
+        last |= _restarts(step)
+        if markers.by_order:
             gaps = _gaps(table, rows, step, last | flagged, report)
             last |= gaps
 
@@ -102,6 +113,34 @@ def _previous(values: Array) -> Array:
 def _changes(values: Array) -> Array:
     """Where the next value is another, or there is none."""
     return np.append(values[1:] != values[:-1], True)
+
+
+def _restarts(step: Array) -> Array:
+    return np.append(step[1:] <= step[:-1], True)
+
+
+def _early_flags(table: Table, rows: Array, flagged: Array, ends: Array, report: Report) -> Array:
+    """The flags to pass over, among those that come before the `ends` that the file gives.
+
+    Where each runs on to such an end, it is one flag that was repeated. Otherwise the ids may be
+    those of something longer than an episode, and the flags count.
+    """
+    early = flagged & ~ends
+    if not early.any():
+        return early
+    where = f"{np.count_nonzero(early):,} rows, first at {table.where(rows[early.argmax()])}"
+    is_repeated = _next(flagged)[early].all() and not flagged.all()
+    if is_repeated or table.by_episode:
+        report.note(
+            f"An end flag comes before its episode's last row in {where}. Each episode was kept "
+            "whole, and ends as its last row says."
+        )
+        return early
+    report.note(
+        f"An end flag comes before its episode's last row in {where}. Each starts a new episode. "
+        'If it should not, leave the flag out, as in columns={"done": None}.'
+    )
+    return np.zeros_like(early)
 
 
 def _counts(ends: Array) -> Array:

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, auto
 from itertools import chain, compress, islice
 from numbers import Integral, Real
 from operator import not_
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -25,17 +25,33 @@ _SAMPLE = 32
 
 
 class Use(Enum):
-    """What a column is for: its values, telling episodes apart, or putting steps in order."""
+    """What a column is for."""
 
-    VALUE, LABEL, ORDER = range(3)
+    VALUE = auto()
+    LABEL = auto()
+    """Telling episodes apart."""
+    ORDER = auto()
+    """Putting steps in order."""
+    NAMED = auto()
+    """Its values, even if they are text."""
+    TEXT = auto()
+    """Its cells as they stand."""
 
 
-def from_array(array: Array, use: Use = Use.VALUE) -> Column:
+Uses: TypeAlias = "Use | dict[str, Uses]"
+"""A dict gives the uses of those parts of a nested column that have one."""
+
+
+def from_array(array: Array, use: Uses = Use.VALUE) -> Column:
     kind = array.dtype.kind
     if kind in "mM" and use is Use.ORDER:
         return Column(array.astype(np.int64), np.isnat(array))
     if array.dtype.names:
         return Column.nested({k: from_array(array[k]) for k in array.dtype.names}, len(array))
+    if use is Use.TEXT:
+        return _text(array.tolist())
+    if kind == "S":
+        array, kind = np.char.decode(array, errors="replace"), "U"
     if kind not in "biufc":
         return from_values(array.tolist() if kind in "OUT" else array.astype(str).tolist(), use)
     if use is not Use.LABEL:
@@ -47,11 +63,19 @@ def from_array(array: Array, use: Use = Use.VALUE) -> Column:
     return Column(labelled.values[codes], labelled.missing[codes], labels=labelled.labels)
 
 
-def from_values(cells: Sequence[Any], use: Use = Use.VALUE, mark: str | None = ".") -> Column:
+def from_values(cells: Sequence[Any], use: Uses = Use.VALUE, mark: str | None = ".") -> Column:
     """A column from Python values. `mark` is the decimal mark of those that are text."""
     if use is Use.LABEL:
         return _labels(cells)
+    if use is Use.TEXT:
+        return _text(cells)
     column = _from_values(cells, mark, 0)
+    if isinstance(use, dict) and column.children:
+        dicts = [(parse(cell, mark) if isinstance(cell, str) else cell) or {} for cell in cells]
+        for key in use.keys() & column.children.keys():
+            column.children[key] = from_values([cell.get(key) for cell in dicts], use[key], mark)
+    if use is Use.NAMED and column.is_text and all(isinstance(c, str | None) for c in cells):
+        return _text(cells)
     if column.fault and use is Use.ORDER:
         return _from_values([_moment(cell) for cell in cells], mark, 0)
     return column
@@ -64,6 +88,12 @@ def unlabelled(column: Column) -> Column:
     meanings = from_values(column.labels)
     fault = meanings.fault and Fault(0, meanings.fault.cause, len(column))
     return Column(meanings.values[column.values], column.missing, fault=fault)
+
+
+def _text(cells: Sequence[Any]) -> Column:
+    shared: dict[Any, Any] = {None: ""}  # Equal cells become one object.
+    values = np.fromiter((shared.setdefault(cell, cell) for cell in cells), object, len(cells))
+    return Column(values, values == "")
 
 
 def _labels(cells: Sequence[Any]) -> Column:
@@ -146,7 +176,7 @@ def _odd_one_out(cells: Sequence[Any], forms: list[str | None]) -> Fault:
     others = [cell for cell, form in zip(cells, forms, strict=True) if form is None]
     text_cells = sum(cell.is_text if isinstance(cell, Unreadable) else 1 for cell in others)
     if isinstance(cells[row], Unreadable):
-        return Fault(row, cells[row].cause, text_cells)
+        return Fault(row, cells[row].cause, text_cells, cells[row].length)
     return Fault(row, f"holds a value of the type {type(cells[row]).__name__}", text_cells)
 
 
@@ -171,15 +201,20 @@ def _lists(cells: Sequence[Any], types: set[type], mark: str | None, depth: int)
             return from_array(np.stack(cells))
         listed = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
         return _from_values(listed, mark, depth + 1)
-    if fault := ragged(np.fromiter(map(len, cells), np.int64, len(cells))):
+    lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    if fault := ragged(lengths, lambda row: _from_values([cells[row]], mark, depth + 1)):
         return Column.faulty(len(cells), fault)
     items = _from_values(list(chain.from_iterable(cells)), mark, depth + 1)
     return items.grouped(len(cells), len(cells[0]))
 
 
-def ragged(lengths: Array) -> Fault | None:
+def ragged(lengths: Array, read_row: Callable[[int], Column]) -> Fault | None:
+    """The fault of lists that differ in length. Of messages, it matters more that they are text."""
     if (lengths == lengths[0]).all():
         return None
+    longest = int(lengths.argmax())
+    if (fault := read_row(longest).fault) and fault.length:
+        return fault._replace(row=longest, text_cells=len(lengths))
     counts = Counter(lengths.tolist())
     usual = counts.most_common(1)[0][0]
     row = int((lengths != usual).argmax())
@@ -215,7 +250,7 @@ def _from_uniform_text(cells: Sequence[str], mark: str | None) -> Column | None:
     first = parse(start[0], mark)
     values = (parse(cell, mark) for cell in start)
     if all(isinstance(value, Unreadable) and value.is_text for value in values):
-        return Column.faulty(rows, Fault(0, first.cause, rows))
+        return Column.faulty(rows, Fault(0, first.cause, rows, first.length))
     if type(first) not in (int, float, list):
         return None
     text = "\n".join(cells).encode(errors="replace")

@@ -18,18 +18,23 @@ MAX_KEYS = 4096
 
 
 class Fault(NamedTuple):
-    """Why a column cannot be an array. `text_cells` counts its cells that are not numbers."""
+    """Why a column cannot be an array.
+
+    `text_cells` counts its cells that are not numbers, and `length` is that of the first text.
+    """
 
     row: int
     cause: str
     text_cells: int = 0
+    length: int = 0
 
 
 @dataclass
 class Column:
     """An array with a row for each cell, which is zero where the cell is `missing`.
 
-    Dict cells have `children` instead, and ids have `labels`, which `values` index.
+    Dict cells have `children` instead, and ids have `labels`, which `values` index. Text that
+    was asked for is an array of objects.
     """
 
     values: Array
@@ -64,6 +69,13 @@ class Column:
         """Whether text is the rule here, and not a mistake among numbers."""
         return bool(self.fault and 2 * self.fault.text_cells > np.count_nonzero(~self.missing))
 
+    def leaves(self, name: str) -> dict[str, "Column"]:
+        """The columns within this one that have no children, by their dotted names."""
+        if self.children is None:
+            return {name: self}
+        parts = (child.leaves(f"{name}.{key}") for key, child in self.children.items())
+        return {dotted: leaf for part in parts for dotted, leaf in part.items()}
+
     def spread(self, missing: Array) -> "Column":
         """This column's rows, moved apart to leave an empty cell wherever `missing` says."""
         if not missing.any():
@@ -88,10 +100,11 @@ class Column:
     def grouped(self, rows: int, width: int) -> "Column":
         """The items of `rows` lists of one width, as a column of those lists."""
         if self.fault:
-            row, cause, text_cells = self.fault
-            return Column.faulty(rows, Fault(row // width, cause, text_cells // width))
+            row, cause, cells, length = self.fault
+            return Column.faulty(rows, Fault(row // width, cause, cells // width, length * width))
         if self.children is not None:
-            return Column.faulty(rows, Fault(0, "holds a list of dicts", rows))
+            length = sum(leaf.fault.length for leaf in self.leaves("").values() if leaf.fault)
+            return Column.faulty(rows, Fault(0, "holds a list of dicts", rows, length * width))
         values = with_nan(self.values, self.missing)
         return Column.of(values.reshape(rows, width, *values.shape[1:]))
 
@@ -169,6 +182,8 @@ def _first_fault(filled: list[tuple[int, Column]]) -> Fault | None:
 def _form(column: Column) -> str:
     if column.children is not None:
         return "a dict"
+    if column.values.dtype == object:
+        return "text"
     shape = column.values.shape[1:]
     return f"a list of {' x '.join(map(str, shape))}" if shape else "a number"
 
@@ -178,7 +193,8 @@ class Table:
     """Named columns, and where each row came from: its file, and its line or row number there.
 
     `short` marks the lines that had fewer cells than the header. `manifest` is the description
-    that relive puts in the files that it writes.
+    that relive puts in the files that it writes. With `by_episode`, each of `files` is one whole
+    episode, and may be a group within a file.
     """
 
     columns: dict[str, Column]
@@ -188,6 +204,7 @@ class Table:
     file_starts: list[int] = field(default_factory=lambda: [0])
     short: list[int] = field(default_factory=list)
     manifest: str | None = None
+    by_episode: bool = False
 
     @staticmethod
     def of_rows(columns: dict[str, Column], name: str, rows: int, before: int = 0) -> "Table":
@@ -201,6 +218,30 @@ class Table:
     def name(self) -> str:
         others = len(self.files) - 1
         return f"{self.files[0]} (and {others:,} more)" if others else self.files[0]
+
+    @property
+    def nbytes(self) -> int:
+        whole = Column(np.zeros(0), np.zeros(0), self.columns)
+        return sum(leaf.values.nbytes for leaf in whole.leaves("").values())
+
+    def parts(self) -> dict[str, tuple[dict[str, Column], str]]:
+        """The dict and the key that hold each column and each part of one, by dotted name."""
+        found: dict[str, tuple[dict[str, Column], str]] = {}
+        waiting = [("", self.columns)]
+        for prefix, columns in waiting:
+            for key, column in columns.items():
+                found.setdefault(prefix + key, (columns, key))
+                waiting += [(f"{prefix}{key}.", column.children)] if column.children else []
+        return found
+
+    def lift(self, name: str) -> None:
+        """Make a column of the part with this dotted name. What it leaves empty goes."""
+        parts = self.parts()
+        holder, key = parts[name]
+        self.columns[name] = holder.pop(key)
+        while not holder and (name := name.removesuffix(f".{key}")) in parts:
+            holder, key = parts[name]
+            del holder[key]
 
     def file_of_each_row(self) -> Array:
         return np.repeat(np.arange(len(self.files)), np.diff([*self.file_starts, len(self)]))
@@ -239,4 +280,7 @@ def join_tables(pieces: Iterable[Table]) -> Table:
         for name in names
     }
     numbers = np.concatenate([table.numbers for table in tables])
-    return Table(columns, files, numbers, tables[0].unit, file_starts, short, tables[0].manifest)
+    first, by_episode = tables[0], all(table.by_episode for table in tables)
+    return Table(
+        columns, files, numbers, first.unit, file_starts, short, first.manifest, by_episode
+    )

@@ -48,7 +48,7 @@ def sniff(source: Source, mapping: ColumnMapping) -> Dialect | None:
     sample = list(_rows(lines[dialect.header_line :], dialect.separator))
     if _has_row_names(sample, len(dialect.header)):
         dialect.header.insert(0, "")
-    counted = [mapping.use(name) is Use.VALUE for name in dialect.header]
+    counted = [mapping.use(name) not in (Use.LABEL, Use.ORDER) for name in dialect.header]
     dialect.mark = decimal_mark(cell for row in sample for cell in compress(row, counted))
     return dialect
 

@@ -10,6 +10,7 @@ from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
+from relive.formats.tables.manifest import MANIFEST_COLUMN
 from relive.formats.tables.mapping import ESSENTIAL, Selection
 
 _VITAL = (*ESSENTIAL, "next_obs")
@@ -20,6 +21,8 @@ class Fields:
 
     def __init__(self, table: Table, report: Report) -> None:
         self._table, self._report = table, report
+        self.texts: dict[str, int] = {}
+        """The columns of text that were left out, with the length of a cell of each."""
 
     def single(self, field: str, selection: Selection, rows: Array | None = None) -> Column:
         """The one column of ids, step numbers or flags. It must have a value in all of `rows`."""
@@ -37,14 +40,15 @@ class Fields:
             )
         if rows is not None:
             self._require(field, name, column.missing, rows)
+        self._report.use(field, name)
         return Column(column.values.reshape(-1), column.missing, labels=column.labels)
 
-    def flag(self, field: str, selection: Selection) -> Array:
+    def flag(self, field: str, selection: Selection, rows: Array) -> Array:
         values = self.single(field, selection).values
-        if (odd := (values != 0) & (values != 1)).any():
+        if len(odd := rows[((values != 0) & (values != 1))[rows]]):
             raise self._table.error(
-                odd.argmax(),
-                f"'{selection.names[0]}' is {values[odd.argmax()]}, but a flag is true, false, 1 "
+                odd[0],
+                f"'{selection.names[0]}' is {values[odd[0]]}, but a flag is true, false, 1 "
                 f"or 0. Mend the cell, or {_ignore(field)}.",
             )
         return values.astype(bool)
@@ -63,10 +67,13 @@ class Fields:
 
     def read(self, field: str, selection: Selection, rows: Array) -> Any:
         """The field's array or dict of arrays, or None if it is left out. Only `rows` matter."""
-        parts = {}
+        parts, used = {}, []
         for name, key in zip(selection.names, selection.keys or selection.names, strict=True):
             if (value := self._column(field, name, self._table.columns[name], rows)) is not None:
                 parts[key] = value
+                used.append(name)
+        if used:
+            self._report.use(field, *used)
         values = list(parts.values())
         if not values or selection.keys:
             return parts or None
@@ -84,13 +91,20 @@ class Fields:
             if field == "reward" or (field in _VITAL and not column.is_text):
                 raise self._refusal(field, name, column)
             where = self._table.where(column.fault.row)
-            why = "it holds text" if column.is_text else f"at {where} it {column.fault.cause}"
+            text = "it holds text, which is read only where columns= names it"
+            why = text if column.is_text else f"at {where} it {column.fault.cause}"
             self._report.note(f"Left out '{name}': {why}.")
+            if column.is_text:
+                self.texts[name] = column.fault.length
             return None
         if not key and field in ("action", "reward"):
             self._require(field, name, column.missing, rows)
         if column.missing.all() or not column.values.size or column.children == {}:
+            if name != MANIFEST_COLUMN:
+                self._report.note(f"Left out '{name}': it is empty.")
             return None
+        if column.values.dtype == object:
+            return np.where(column.missing, "", column.values)
         if column.children is not None:
             children = {
                 child: self._column(field, f"{name}.{child}", column.children[child], rows, True)
@@ -135,7 +149,7 @@ class Fields:
             raise self._table.error(short[0], message)
 
     def _refusal(self, field: str, name: str, column: Column) -> FormatError:
-        row, cause, _ = column.fault or (0, "", 0)
+        row, cause, *_ = column.fault or (0, "")
         return self._table.error(row, f"'{name}' {cause}. Mend the cell, or {_ignore(field)}.")
 
 

@@ -4,22 +4,31 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from relive.formats.report import Report
-from relive.formats.tables import interpretation, manifest
+from relive.formats.tables import interpretation, layouts, manifest
 from relive.formats.tables.columns import Table, join_tables
 from relive.formats.tables.loading import Steps
 from relive.formats.tables.options import Options
+
+_BYTES_OF_EPISODES = 1 << 26
 
 
 def steps_of_files(
     files: Iterable[Iterable[Table | Steps]], options: Options, report: Report
 ) -> Iterator[Steps]:
-    """Tables in a row with the same main columns are read as one, as shards must be."""
+    """Tables in a row with the same main columns are read as one, as shards must be.
+
+    Whole episodes wait only until they are many, since those with cameras may not fit in memory.
+    """
     waiting: list[Table] = []
+    nbytes = 0
     for part in _parts(files, options, report):
         if isinstance(part, Table):
             waiting.append(part)
-        else:
+            nbytes += part.nbytes * part.by_episode
+        if isinstance(part, Steps) or nbytes > _BYTES_OF_EPISODES:
             yield from _interpreted(waiting, options, report)
+            nbytes = 0
+        if isinstance(part, Steps):
             yield part
     yield from _interpreted(waiting, options, report)
 
@@ -37,7 +46,7 @@ def _parts(
             if not len(table) and manifest.MANIFEST_COLUMN in table.columns:
                 continue  # The CSV of an empty buffer has no row for its manifest.
             steps = manifest.restored(table, report, wanted=not options.mapping.given)
-            yield table if steps is None else steps
+            yield layouts.by_step(table, options, report) if steps is None else steps
 
 
 def _interpreted(waiting: list[Table], options: Options, report: Report) -> Iterator[Steps]:
@@ -46,7 +55,11 @@ def _interpreted(waiting: list[Table], options: Options, report: Report) -> Iter
     report.leave_out("files without rows", len(waiting) - len(filled))
     waiting.clear()
     _spell_alike(filled)
-    for _, group in groupby(filled, lambda t: {n for n in t.columns if options.mapping.role(n)}):
+
+    def layout(table: Table) -> tuple[bool, set[str]]:
+        return table.by_episode, set(filter(options.mapping.role, table.columns))
+
+    for _, group in groupby(filled, layout):
         yield interpretation.steps_of(join_tables(group), options, report)
 
 

@@ -9,36 +9,28 @@ import numpy as np
 from relive._trees import leaves, nest
 from relive.errors import FormatError
 from relive.formats.report import Report
-from relive.formats.tables import boundaries
+from relive.formats.tables import boundaries, checks, layouts
 from relive.formats.tables.columns import Array, Table, take
 from relive.formats.tables.fields import Fields, matched
 from relive.formats.tables.loading import Steps
-from relive.formats.tables.mapping import (
-    ESSENTIAL,
-    FLAGS,
-    ColumnMapping,
-    Selection,
-    is_index,
-    listed,
-)
+from relive.formats.tables.mapping import ESSENTIAL, FLAGS, Selection, is_index, key_of, listed
 from relive.formats.tables.options import Options
 
 _ORDERING = ("episode", "stream", "step")
+_RLDS_LAST = "islast"
 
 
 def steps_of(table: Table, options: Options, report: Report) -> Steps:
-    mapping, time_limit, episodic = options.mapping, options.time_limit, bool(options.episodic)
-    filled = {name: ~column.missing for name, column in table.columns.items() if not is_index(name)}
-    rows = np.flatnonzero(np.logical_or.reduce([np.zeros(len(table), bool), *filled.values()]))
+    rows = layouts.rows_of_data(table, report)
     if not len(rows):
         raise FormatError(f"{table.name} holds no rows.")
-    chosen = _choose(table, mapping, report)
+    chosen, last_marker = _choose(table, options, report)
+    checks.mention_totals(table, chosen, rows, report)
     fields = Fields(table, report)
-    flags = {role: fields.flag(role, chosen.pop(role)) for role in FLAGS if role in chosen}
-    if not flags and "episode" not in chosen:
-        if time_limit is not None:
-            report.note(f"time_limit was not used: {table.name} has no episode ids and no flags.")
-        return _row_for_row(table, fields, chosen, rows, episodic)
+    flags = {role: fields.flag(role, chosen.pop(role), rows) for role in FLAGS if role in chosen}
+    by_file = options.episodic and "next_obs" not in chosen and layouts.named_as_episodes(table)
+    if not (flags or last_marker or "episode" in chosen or table.by_episode or by_file):
+        return _row_for_row(table, fields, chosen, rows, options, report)
 
     order = {
         role: fields.single(role, chosen.pop(role), rows if role != "step" else None)
@@ -46,6 +38,9 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
         if role in chosen
     }
     idle = _idle(table, fields, chosen)
+    last = fields.flag(last_marker, Selection([last_marker]), rows) if last_marker else None
+    if last is not None and key_of(last_marker) == _RLDS_LAST and "next_obs" not in chosen:
+        idle |= last
     step = order.get("step")
     has_obs = "obs" in chosen and not all(table.columns[n].is_text for n in chosen["obs"].names)
     markers = boundaries.Markers(
@@ -55,28 +50,43 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
         None if step is None else _step_numbers(table, step.values, step.missing, idle, rows),
         flags,
         idle,
-        needs_successor=has_obs and "next_obs" not in chosen,
+        last,
+        by_order=(has_obs or not options.transitions) and "next_obs" not in chosen,
+        needs_successor=has_obs and options.transitions and "next_obs" not in chosen,
     )
-    segments = boundaries.segment(table, markers, time_limit, episodic, report)
+    segments = boundaries.segment(table, markers, options.time_limit, options.episodic, report)
     if not len(segments.rows):
         raise FormatError(
             f"{table.name} holds no step: every episode has one row, which gives only a final "
             'observation. If the rows are unrelated, pass columns={"episode": None}.'
         )
-    values = _values(table, fields, chosen, segments, markers.needs_successor)
     ends = segments.ends
+    dropped = segments.final_rows[segments.final_rows != segments.rows[ends]]
+    is_rlds = key_of(last_marker) == _RLDS_LAST
+    remedy = f'columns={{"done": "{last_marker}"}} and ' * is_rlds + "transitions=False"
+    checks.mention_dropped(table, chosen, dropped, remedy, report)
+    values = _values(table, fields, chosen, segments, markers.needs_successor)
+    checks.refuse_text(table, fields.texts, values, options)
+    _count_ends(segments, flags, report)
     values |= {"terminated": segments.terminated, "truncated": segments.truncated}
     return Steps(values, np.cumsum(ends) - ends, np.zeros(len(ends), bool), table.name)
 
 
-def _choose(table: Table, mapping: ColumnMapping, report: Report) -> dict[str, Selection]:
-    chosen, others = mapping.choose(table.columns, table.name)
-    if not mapping.given and not chosen.keys() & ESSENTIAL:
+def _choose(table: Table, options: Options, report: Report) -> tuple[dict[str, Selection], str]:
+    """The columns of each field and role, and that which marks last rows, if there is one."""
+    chosen, others = options.mapping.choose(table.columns, table.name)
+    if not options.mapping.given and not chosen.keys() & ESSENTIAL:
         raise FormatError(
             f"{table.name} has no column with a usual name for observations, actions or rewards. "
-            f"Its columns are {listed(list(table.columns))}. Say which is which, as in "
+            f"Its columns are {listed(list(table.parts()))}. Say which is which, as in "
             'columns={"obs": "x_*", "action": "choice", "reward": "gain"}.'
+            + f" {checks.AGENT_LOG}"
+            * checks.has_messages(table)
         )
+    last_marker = _last_marker(chosen, others, report)
+    others = [name for name in others if name != last_marker]
+    has_ends = bool(table.by_episode or last_marker or chosen.keys() & {*FLAGS, "episode"})
+    checks.mention_look_alikes(table, others, chosen, has_ends, options, report)
     recased = any(name != name.lower() for selection in chosen.values() for name in selection.names)
     for name in others:
         field = re.sub(r"\s+", "_", name.strip().lower()) if recased else name.strip()
@@ -84,11 +94,40 @@ def _choose(table: Table, mapping: ColumnMapping, report: Report) -> dict[str, S
             report.note(f"Left out '{name}': another column gives the field '{field}'.")
         else:
             chosen[field if field not in (*_ORDERING, "start") else f"{field}_"] = Selection([name])
-    for name, column in list(table.columns.items())[1:]:
-        if is_index(name) and not name.startswith("__") and not column.missing.all():
-            report.leave_out("columns without a name")
+    for place, (name, column) in enumerate(table.columns.items()):
+        if is_index(name) and not column.missing.all():
+            if place and not name.startswith("__"):
+                report.leave_out("columns without a name")
+            else:
+                report.recognise("with an index column")
     first = [field for field in (*ESSENTIAL, "next_obs") if field in chosen]
-    return {field: chosen[field] for field in (*first, *chosen)}
+    return {field: chosen[field] for field in (*first, *chosen)}, last_marker
+
+
+def _last_marker(chosen: dict[str, Selection], others: list[str], report: Report) -> str:
+    """The column by which d3rlpy 1 or RLDS ends episodes, or else ""."""
+    flags = {key_of(chosen[role].names[0]) for role in FLAGS if role in chosen}
+    for name in others:
+        is_rlds = key_of(name) == _RLDS_LAST and flags & {"isfirst", "isterminal"}
+        if is_rlds or key_of(name) == "episodeterminals":
+            report.recognise("RLDS" if is_rlds else "d3rlpy 1")
+            return name
+    return ""
+
+
+def _count_ends(segments: boundaries.Segments, flags: dict[str, Array], report: Report) -> None:
+    ends = segments.ends
+    terminated, unexplained = segments.terminated[ends], np.ones(len(segments.final_rows), bool)
+    for role in ("truncated", "terminated", "done"):
+        if role in flags:
+            is_set = flags[role][segments.rows[ends]] | flags[role][segments.final_rows]
+            is_set &= unexplained & ~(terminated & (role == "truncated"))
+            how = f"by {report.columns[role][-1]}"
+            report.end(f"terminated {how}", np.count_nonzero(is_set & terminated))
+            report.end(f"truncated {how}", np.count_nonzero(is_set & ~terminated))
+            unexplained &= ~is_set
+    report.end("terminated without a flag", np.count_nonzero(unexplained & terminated))
+    report.end("truncated without a flag", np.count_nonzero(unexplained & ~terminated))
 
 
 def _idle(table: Table, fields: Fields, chosen: dict[str, Selection]) -> Array:
@@ -156,13 +195,20 @@ def _shifted(obs: Any, every_row: Any, segments: boundaries.Segments) -> Any:
 
 
 def _row_for_row(
-    table: Table, fields: Fields, chosen: dict[str, Selection], rows: Array, episodic: bool
+    table: Table,
+    fields: Fields,
+    chosen: dict[str, Selection],
+    rows: Array,
+    options: Options,
+    report: Report,
 ) -> Steps:
     """Rows that no id or flag ties into episodes.
 
     Without `next_obs`, each is an episode of its own, as in a bandit log. With it, or unless
     `episodic`, they follow each other, and a file's end or a count begun anew is a cut.
     """
+    if options.time_limit is not None:
+        report.note(f"time_limit was not used: {table.name} has no episode ids and no flags.")
     cut = np.append(np.diff(table.file_of_each_row()[rows]) != 0, False)
     values: dict[str, Any] = {}
     for field, selection in chosen.items():
@@ -171,11 +217,17 @@ def _row_for_row(
             values[selection.names[0].lower() if ordering else field] = value = take(value, rows)
             if field == "step" and np.ndim(value) == 1:
                 cut[:-1] |= (value[1:] < value[:-1]) & (value[1:] == value.min())
+    checks.refuse_text(table, fields.texts, values, options)
     if not values:
         raise FormatError(f"{table.name} has no column of numbers.")
     for field in [field for field in values if f"next_{field}" in values]:
         values[field], values[f"next_{field}"] = matched(values[field], values[f"next_{field}"])
-    if episodic and "next_obs" not in values:
+    if options.episodic and "next_obs" not in values:
+        if options.mapping.given.get("episode") != []:
+            checks.mention_sequence(table, values, report)
+        report.end("of one row each, as in a bandit log", len(rows))
         values |= {"terminated": np.ones_like(cut), "truncated": np.zeros_like(cut)}
         return Steps(values, np.arange(len(rows)), np.zeros_like(cut), table.name)
+    report.end("cut where a file or a count ends", np.count_nonzero(cut))
+    report.end("left open")
     return Steps(values, np.cumsum(cut) - cut, cut, table.name)

@@ -31,6 +31,8 @@ _WITH_MARK = {
 _CONTAINER = re.compile(r"[\[({]|(np\.|numpy\.|torch\.)?(array|tensor|float\d+|u?int\d+)\(")
 _ACCOUNTING = re.compile(r"\(([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)\)")
 _SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[\w.\]])\s+(?=[-+\w.\[])")
+_TOTAL = re.compile(r"(\d+ )?(grand |sub-?)?totals?:?|(gesamt|summe|gesamtergebnis):?", re.I)
+_AGGREGATE = re.compile(r"(sum|mean|average|avg):?", re.I)
 _PARSING = threading.Lock()  # Neither warning filters nor `ast` are safe between threads.
 _LONGEST_PYTHON_LITERAL = 1 << 20
 
@@ -40,6 +42,7 @@ class Unreadable(NamedTuple):
 
     cause: str
     is_text: bool = True
+    length: int = 0
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -74,7 +77,12 @@ def parse(cell: str, mark: str | None) -> Any:
         return int(text)
     if _DECIMAL.fullmatch(text):
         return float(text)
-    return Unreadable(f"holds the text {shortened(cell)}")
+    return Unreadable(f"holds the text {shortened(cell)}", length=len(cell))
+
+
+def is_totals(label: str, count: int) -> bool:
+    """Whether a row with this label, which `count` rows have, sums up the others."""
+    return bool(_TOTAL.fullmatch(label) or (count == 1 and _AGGREGATE.fullmatch(label)))
 
 
 def shortened(cell: str) -> str:

@@ -6,7 +6,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -54,6 +54,15 @@ def flagged(fields: Mapping[str, Any], rows: int) -> Array:
     return ends
 
 
+def count_ends(steps: Steps, report: Report) -> None:
+    """Report the ends of steps whose format has flags of a fixed meaning."""
+    ends = flagged(steps.fields, len(steps))
+    terminated = flagged({**steps.fields, "truncated": ()}, len(steps))
+    report.end("terminated", np.count_nonzero(terminated))
+    report.end("truncated", np.count_nonzero(ends & ~terminated))
+    report.end("cut", np.count_nonzero(steps.cut & ~ends))
+
+
 def episode_rows(episode: Array) -> list[Array]:
     """The rows of each episode, in the order in which the episodes begin."""
     order = np.argsort(episode, kind="stable")
@@ -89,7 +98,19 @@ def transformed(parts: Iterable[Steps], transform: Transform, report: Report) ->
                 )
             count = lengths.pop()[0]
             cut = (np.arange(count) == count - 1) & ended[rows[-1]]
-            yield Steps(fields, np.zeros(count, np.int64), cut, part.origin, {}, part.metadata)
+            storage = _still_images(part, by_name(fields))
+            yield Steps(fields, np.zeros(count, np.int64), cut, part.origin, storage, part.metadata)
+
+
+def _still_images(part: Steps, arrays: dict[str, Array]) -> dict[str, relive.Field]:
+    """The settings of those JPEG fields that a transform has left as images."""
+    before = by_name(part.fields)
+    return {
+        name: replace(kept, shape=None)
+        for name, kept in part.storage.items()
+        if kept.compress == "jpeg" and name in arrays and arrays[name].dtype == np.uint8
+        if arrays[name].ndim == len(before[name].shape)
+    }
 
 
 def _as_array(value: Any) -> Array:
@@ -132,14 +153,15 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
     """Add all of the steps or none: each is read, and tried on a scratch buffer, beforehand."""
     parts = [part for part in given if len(part)]
     stored = {name: relive.Field(kept.shape, kept.dtype) for name, kept in buffer.fields.items()}
-    scratch = None
+    scratch, streams = None, _private_streams()
     for part in parts:
         names = by_name(part.fields)
         if scratch is None:
             scratch = relive.ReplayBuffer(1, fields={k: v for k, v in stored.items() if k in names})
         with _naming(part):
-            scratch.extend(part.fields)
-    before, streams, written = len(buffer), _private_streams(), []
+            for _ in _write(scratch, part, streams):
+                pass
+    before, written = len(buffer), []
     with holding_signals() as report.signals:  # Steps that were evicted cannot be brought back.
         try:
             for part in parts:
@@ -158,9 +180,9 @@ def _with_storage(given: Mapping[str, Any], storage: dict[str, relive.Field]) ->
     """The user's `fields=`, and the file's settings for the fields that those do not mention."""
     if not isinstance(given, Mapping):
         return given
-    mentioned = {str(name).split(".")[0].removeprefix("next_") for name in given}
+    mentioned = tuple(f"{str(name).removeprefix('next_')}." for name in given)
     kept = {
-        n: f for n, f in storage.items() if n.split(".")[0].removeprefix("next_") not in mentioned
+        n: f for n, f in storage.items() if not f"{n.removeprefix('next_')}.".startswith(mentioned)
     }
     return {**kept, **given}
 

@@ -14,7 +14,7 @@ from relive.errors import FormatError
 from relive.formats.report import Report
 from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table
-from relive.formats.tables.loading import Steps, mention_lost_starts
+from relive.formats.tables.loading import Steps, count_ends, mention_lost_starts
 
 FORMAT = Format[dict[str, Any]]()
 MANIFEST_COLUMN = "relive"
@@ -82,7 +82,12 @@ def restored(table: Table, report: Report, wanted: bool = True) -> Steps | None:
         return None
     mention_lost_starts(episode, step, report)
     settings = {name: replace(field, dtype=None) for name, field in storage.items()}
-    return Steps(fields, episode, cut.astype(bool), table.name, settings, manifest.metadata)
+    steps = Steps(fields, episode, cut.astype(bool), table.name, settings, manifest.metadata)
+    report.recognise("written by relive")
+    for kept in manifest.fields:
+        report.use(dotted(tuple(kept.path)), *kept.columns)
+    count_ends(steps, report)
+    return steps
 
 
 class _Edited(Exception):

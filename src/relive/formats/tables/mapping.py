@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from relive.errors import ArgumentError
 from relive.formats.files.sources import natural_order
-from relive.formats.tables.cells import Use
+from relive.formats.tables.cells import Use, Uses
 
 Columns = Mapping[str, str | Sequence[str] | None]
 
@@ -17,7 +17,8 @@ USUAL = {
     role: names.split()
     for role, names in {
         "episode": "episode episode_id episode_ids episode_index episode_idx episode_number "
-        "episode_num eps_id ep ep_id mdp_id trajectory trajectory_id traj_id",
+        "episode_num eps_id ep ep_id mdp_id trajectory trajectory_id traj_id traj_ids "
+        "collector_traj_ids",
         "stream": "stream env env_id env_index env_idx",
         "step": "step step_id step_index step_idx step_number timestep time_step "
         "transition_number sequence_number frame_index t",
@@ -28,9 +29,9 @@ USUAL = {
         "action": "action actions act acts a",
         "reward": "reward rewards rew rews next_reward r",
         "terminated": "terminated terminateds termination terminations terminal terminals "
-        "is_terminal is_terminated",
+        "is_terminal is_terminated next_terminated next_terminal next_termination",
         "truncated": "truncated truncateds truncation truncations timeout timeouts is_truncated "
-        "time_limit_truncated",
+        "time_limit_truncated next_truncated next_timeout next_truncation",
         "done": "done dones is_done next_done",
         "start": "episode_start episode_starts is_first",
     }.items()
@@ -39,6 +40,7 @@ FLAGS = ("terminated", "truncated", "done", "start")
 ESSENTIAL = ("obs", "action", "reward")
 
 _VECTORS = ("next_obs", "obs", "action", "reward")
+_SUCCESSORS = ("next{}", "new{}", "{}next")
 _NUMBERED = re.compile(r"(.*?)[\s_.\[(-]*([0-9]{1,9})[\])]?")
 _INDEX = re.compile(r"|unnamed: ?\d+(\.\d+)?|__index_level_\d+__", re.I)
 
@@ -92,17 +94,43 @@ class ColumnMapping:
             self.given[field] = list(map(str, patterns))
             self._lists |= {field} if isinstance(value, list | tuple) else set()
 
-    def role(self, name: str) -> str | None:
-        """The field that a column of this name would probably go to."""
+    def field_of(self, name: str) -> str | None:
+        """The field for which `columns=` names this column."""
         for field, patterns in self.given.items():
             if any(_matches(pattern, [name]) for pattern in patterns):
                 return field
-        role = usual_role(name)
-        return None if role in self.given else role
+        return None
 
-    def use(self, name: str) -> Use:
-        uses = {"episode": Use.LABEL, "stream": Use.LABEL, "step": Use.ORDER}
-        return uses.get(self.role(name) or "", Use.VALUE)
+    def role(self, name: str) -> str | None:
+        """The field that a column of this name would probably go to."""
+        role = usual_role(name)
+        return self.field_of(name) or (None if role in self.given else role)
+
+    def use(self, name: str) -> Uses:
+        """How to read the cells of this column. Text is kept only where it is named alone."""
+        role = self.role(name)
+        if role in ("episode", "stream", "step"):
+            return Use.ORDER if role == "step" else Use.LABEL
+        patterns = [p.replace("/", ".") for patterns in self.given.values() for p in patterns]
+        if keys := [p[len(name) + 1 :].split(".")[0] for p in patterns if p.startswith(f"{name}.")]:
+            return {key: self.use(f"{name}.{key}") for key in keys}
+        alone = {
+            form.format(key_of(patterns[0]))
+            for field, patterns in self.given.items()
+            if patterns and field not in (*self._lists, "reward", *FLAGS) and "*" not in patterns[0]
+            for form in ("{}", *(_SUCCESSORS if field == "obs" else ()))
+        }
+        return Use.NAMED if key_of(name) in alone else Use.VALUE
+
+    def nested_matches(self, header: list[str], parts: list[str]) -> list[str]:
+        """Those dotted `parts` that `columns=` names or leaves out, where no column is so named."""
+        found: list[str] = []
+        for field, patterns in self.given.items():
+            for pattern in patterns or [field]:
+                if not _matches(pattern, header):
+                    found += _matches(pattern.replace("/", "."), parts)
+        above = tuple(f"{name}." for name in found)
+        return [name for name in dict.fromkeys(found) if not name.startswith(above)]
 
     def choose(self, header: Iterable[str], where: str) -> tuple[dict[str, Selection], list[str]]:
         """The columns of each field that has a meaning or was asked for, and those left over."""
@@ -128,7 +156,8 @@ class ColumnMapping:
         for field, patterns in self.given.items():
             found: list[str] = []
             for pattern in patterns:
-                if not (matches := [pattern] if pattern in named else _matches(pattern, unnamed)):
+                matches = [pattern] if pattern in named else _matches(pattern, unnamed)
+                if not (matches := matches or _matches(pattern.replace("/", "."), unnamed)):
                     raise ArgumentError(
                         f"columns= gives {pattern!r} for '{field}', but no column of {where} "
                         f"matches it. Its columns are {listed(names)}."
@@ -167,7 +196,7 @@ def _in_order(names: list[str]) -> list[str]:
 def _successors(obs: Selection | None, free: list[str]) -> Selection | None:
     """The columns that are named after those of the observation, in their order."""
     by_key = {key_of(name): name for name in free}
-    for form in ("next{}", "new{}", "{}next") if obs else ():
+    for form in _SUCCESSORS if obs else ():
         keys = [form.format(key_of(name)) for name in obs.names] if obs else []
         if obs and all(key in by_key for key in keys):
             return obs._replace(names=[by_key[key] for key in keys])

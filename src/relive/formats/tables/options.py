@@ -15,6 +15,7 @@ class Options:
     time_limit: int | None = None
     episodic: bool = True
     transitions: bool = True
+    format: str | None = None
 
     def __post_init__(self) -> None:
         limit = self.time_limit

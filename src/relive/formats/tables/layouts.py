@@ -1,0 +1,78 @@
+"""Layouts that a table of any format can have, brought to a row for each step.
+
+Columns may be nested, what follows a step may be under `next`, as TorchRL has it, and a
+spreadsheet may have added rows of totals.
+"""
+
+import re
+
+import numpy as np
+
+from relive.formats.report import Report
+from relive.formats.tables.columns import Array, Column, Table
+from relive.formats.tables.literals import is_totals
+from relive.formats.tables.mapping import FLAGS, ColumnMapping, is_index, listed, usual_role
+from relive.formats.tables.options import Options
+from relive.formats.tables.unfolding import unfolded
+
+_NEXT = re.compile(r"next([._/])(.+)", re.I)
+_EPISODE_FILE = re.compile(r"(.*[\W_])?(episode|ep|demo|traj|trajectory)[\W_]?\d+(\.\w+)*", re.I)
+
+
+def by_step(table: Table, options: Options, report: Report) -> Table:
+    """One file's table with a row for each step, and a column for each thing with a meaning."""
+    if not len(table):
+        return table
+    for name in options.mapping.nested_matches(list(table.columns), list(table.parts())):
+        table.lift(name)
+    _use_next(table, options.mapping, report)
+    return table if table.by_episode else unfolded(table, options, report)
+
+
+def _use_next(table: Table, mapping: ColumnMapping, report: Report) -> None:
+    """Take the reward and the flags from under `next`. Those beside it are the previous step's."""
+    nested = [f"next.{key}" for key in table.columns.get("next", Column.blank(0)).children or ()]
+    if is_nested := any(map(usual_role, nested)):
+        for name in nested:
+            table.lift(name)
+    found = {m[2]: m for name in table.columns if (m := _NEXT.fullmatch(name))}
+    # With "_", `next_done` may be just `done` shifted, unless the reward too is only the next one.
+    is_flattened = "reward" in found and "reward" not in table.columns
+    twins = {
+        name: match[0]
+        for name, match in found.items()
+        if name in table.columns and (match[1] != "_" or is_flattened)
+    }
+    stale = [n for n in twins if usual_role(n) in ("reward", *FLAGS) and not mapping.field_of(n)]
+    if not stale and not is_nested:
+        return
+    report.recognise("TorchRL")
+    for name, following in twins.items():
+        if name in stale:
+            del table.columns[name]
+        elif usual_role(following) is None and not mapping.field_of(following):
+            table.columns[f"next_{name}"] = table.columns.pop(following)
+    if stale:
+        report.note(f"Left out {listed(stale)}: TorchRL has each step's own under 'next'.")
+    if "collector.traj_ids" in table.parts():
+        table.lift("collector.traj_ids")
+
+
+def named_as_episodes(table: Table) -> bool:
+    """Whether each file has a name such as episode_7.npz."""
+    return all(map(_EPISODE_FILE.fullmatch, table.files))
+
+
+def rows_of_data(table: Table, report: Report) -> Array:
+    """The rows that are neither blank nor have an id such as "Total"."""
+    kept = np.zeros(len(table), bool)
+    for name, column in table.columns.items():
+        if not is_index(name):
+            kept |= ~column.missing
+    for column in table.columns.values():
+        counts = np.bincount(column.values[~column.missing]) if column.labels else ()
+        for code, (label, count) in enumerate(zip(column.labels or (), counts, strict=False)):
+            if is_totals(label, count):
+                kept &= (column.values != code) | column.missing
+                report.leave_out("rows of totals", count)
+    return np.flatnonzero(kept)
