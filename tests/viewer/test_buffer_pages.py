@@ -1,5 +1,6 @@
 """The figures, charts and frames of a buffer's pages, read without a browser."""
 
+import base64
 import io
 import re
 
@@ -222,6 +223,24 @@ def test_a_frame_has_the_stored_pixels(view, shape, stack_axis, newest, scale):
 
 
 @pytest.mark.parametrize(
+    ("shape", "stack_axis"),
+    [((8, 6, 3), None), ((3, 8, 6), None), ((2, 8, 6, 3), 0), ((8, 6, 3), 2)],
+)
+def test_a_jpeg_camera_shows_its_stored_file_beside_the_instruction(view, shape, stack_axis):
+    pixels = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
+    camera = relive.Field(compress="jpeg", stack_axis=stack_axis)
+    buffer = relive.ReplayBuffer(2, fields={"obs.eye": camera})
+    buffer.extend(obs={"eye": pixels}, task=["Wait", "Lift the <red> cup"])
+    url = view(buffer)
+    answer = get(url, "/episode", step=1)
+    assert "task Lift the <red> cup" in answer.text
+    (shown,) = re.findall(rb'"data:image/jpeg;base64,([^"]*)"', answer.body)
+    assert base64.b64decode(shown) == relive.steps.jpeg_bytes(buffer, "obs.eye", [1]).flat[-1]
+    assert [row[2].split()[-1] for row in get(url).rows("fields")] == ["JPEG", "text"]
+    assert get(url, "/frame.png", field="obs.eye", id=1).status == 200
+
+
+@pytest.mark.parametrize(
     "fields",
     [
         {"x": np.zeros((3, 0)), "y": np.ones((3, 2, 2, 2, 2, 2))},
@@ -230,8 +249,19 @@ def test_a_frame_has_the_stored_pixels(view, shape, stack_axis, newest, scale):
         {"x": np.array([1.7e308, -1.7e308, 5e-324]), "image": np.full((3, 6, 6), np.nan)},
         {"x": np.array([65504, 1, 0], np.float16), "y": np.array([2**64 - 1, 0, 1], np.uint64)},
         {f"field {number}": [1, 2, 3] for number in range(14)},
+        {"note": ["", "\udc80", "x" * 20_000], "pair": {"words": [["a", "b"]] * 3}},
+        {"image": np.zeros((3, 6, 6), np.uint8)},
     ],
-    ids=["shapes", "not finite", "vector reward", "extremes", "dtypes", "many"],
+    ids=[
+        "shapes",
+        "not finite",
+        "vector reward",
+        "extremes",
+        "dtypes",
+        "many",
+        "texts",
+        "only an image",
+    ],
 )
 def test_odd_fields_break_no_page(view, fields):
     buffer = relive.ReplayBuffer(None, sampler=relive.Prioritized())

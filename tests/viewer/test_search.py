@@ -84,8 +84,8 @@ def test_a_row_opens_the_page_of_a_long_transcript_that_has_the_match(view):
 def test_tools_have_their_calls_and_the_success_of_their_episodes_and_lead_to_them(url):
     answer = get(url, "/tools")
     assert answer.rows("tools") == [
-        ["look", "3", "2", "2", "50.0%"],
-        ["cancel", "2", "2", "1", "100%"],
+        ["look", "3", "2", "50.0%", "2"],
+        ["cancel", "2", "2", "100%", "1"],
     ]
     assert "5 calls in 4 episodes. Of the 3 that are finished and judged, 33.3%" in answer.text
     (link,) = [link for link in answer.links() if "cancel" in link]
@@ -103,7 +103,7 @@ def test_a_tool_leads_to_its_calls_in_every_form(view):
     ]
     store.add_many({"id": id, "task": "t", "steps": [step]} for id, step in enumerate(forms))
     url = view(store)
-    assert get(url, "/tools").rows("tools") == [["ls", "4", "4", "0", ABSENT]]
+    assert get(url, "/tools").rows("tools") == [["ls", "4", "4", ABSENT, "0"]]
     (link,) = [link for link in get(url, "/tools").links() if "where" in link]
     assert passages(get(url, link)).keys() == set("0123")
 

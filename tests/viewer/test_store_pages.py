@@ -31,7 +31,7 @@ def test_the_totals_leave_out_the_episodes_that_lack_a_value(view, store):
         store.add(task="t", version=version, reward=reward, success=success, kept=True)
     store.add(task="t", version=1, steps=[{}] * 8)
     url = view(store)
-    means = "Success 33.3% of 3 finished and judged Mean reward 3 of 4 finished with one"
+    means = "Success 33.3% of 3 finished and judged Mean reward 3 of 4 finished and rewarded"
     assert f"Episodes 8 all finished {means} Mean length 1 " in get(url).text
     assert f"Episodes 7 match {means} Mean length 0 " in get(url, where="kept").text
     assert "4 without a reward 5 not judged" in get(url).text
@@ -47,7 +47,7 @@ def test_open_episodes_are_in_no_mean_and_are_counted_apart(view, store):
     url = view(store)
     answer = get(url)
     assert "Episodes 8 5 finished, 3 open" in answer.text
-    assert "Mean reward 0.5 of 4 finished with one Mean length 2 steps, of 5 " in answer.text
+    assert "Mean reward 0.5 of 4 finished and rewarded Mean length 2 steps, of 5 " in answer.text
     assert "3 open , at a mean reward of 0 so far 1 without a reward" in answer.text
     assert readings(answer) == [["0.5"]]
     assert answer.rows("breakdown") == [

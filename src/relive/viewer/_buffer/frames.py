@@ -1,5 +1,6 @@
-"""Which arrays are pictures, and those pictures as PNG."""
+"""Which arrays are pictures, and those pictures as files for a browser."""
 
+import base64
 import io
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from relive._tensors import Array
-from relive.steps import Field
+from relive.steps import Field, ReplayBuffer, jpeg_bytes
+from relive.viewer._buffer import scans
 
 _LEAST_SIDE = 5
 _MOST_CHANNELS = 4
@@ -29,6 +31,27 @@ class ImageLayout:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
         image.save(out, "PNG", compress_level=1)
         return out.getvalue()
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One picture of a step, in a data URL."""
+
+    url: str
+    layout: ImageLayout
+    is_finite: bool
+
+
+def frame_of(
+    buffer: ReplayBuffer, step_id: int, name: str, layout: ImageLayout, plane: int
+) -> Frame:
+    """A JPEG file goes as it is stored, which lets large cameras play at their own rate."""
+    if buffer.fields[name].compress == "jpeg":
+        kind, file, is_finite = "jpeg", jpeg_bytes(buffer, name, [step_id]).flat[plane], True
+    else:
+        array = scans.read(buffer, np.array([step_id]), [name])[name][0]
+        kind, file, is_finite = "png", layout.png(array, plane), bool(np.isfinite(array).all())
+    return Frame(f"data:image/{kind};base64,{base64.b64encode(file).decode()}", layout, is_finite)
 
 
 def layout_of(field: Field) -> ImageLayout | None:

@@ -1,6 +1,5 @@
 """The pages of a `ReplayBuffer`."""
 
-import base64
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from relive.errors import IdError
 from relive.steps import Field, ReplayBuffer
 from relive.viewer import _charts, _text
 from relive.viewer._buffer import scans
-from relive.viewer._buffer.frames import ImageLayout, layout_of
+from relive.viewer._buffer.frames import Frame, ImageLayout, frame_of, layout_of
 from relive.viewer._buffer.scans import ENDINGS
 from relive.viewer._urls import Page, pinned, sorting, whole
 
@@ -222,14 +221,8 @@ class Step:
     index: int
     length: int
     priority: float | None
+    frames: dict[str, Frame]
     arrays: dict[str, Array]
-    layouts: dict[str, ImageLayout]
-
-    def frames(self) -> Iterator[tuple[str, ImageLayout, str, bool]]:
-        for name, layout in self.layouts.items():
-            png = layout.png(self.arrays[name], _plane(f"plane.{name}", layout))
-            url = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-            yield name, layout, url, not np.isfinite(self.arrays[name]).all()
 
     def texts(self) -> Iterator[tuple[str, str]]:
         for name, array in self.arrays.items():
@@ -238,18 +231,21 @@ class Step:
 
     def values(self) -> Iterator[tuple[str, str, bool]]:
         for name, array in self.arrays.items():
-            if name not in self.layouts and array.dtype.kind != "O":
+            if array.dtype.kind != "O":
                 yield name, _text.numbers(array, MOST_VALUES_SHOWN), not np.isfinite(array).all()
 
 
 def _step(buffer: ReplayBuffer, step_id: int) -> Step:
-    fields, layouts = buffer.fields, _layouts(_shown_fields(buffer))
-    names = [name for name, field in fields.items() if name in layouts or not layout_of(field)]
     ids = np.array([step_id])
     episode, index, remaining = (int(part[0]) for part in buffer.locate(ids))
     priority = buffer.priorities(ids)[0] if scans.is_prioritized(buffer) else None
+    frames = {
+        name: frame_of(buffer, step_id, name, layout, _plane(f"plane.{name}", layout))
+        for name, layout in _layouts(_shown_fields(buffer)).items()
+    }
+    names = [name for name, field in buffer.fields.items() if not layout_of(field)]
     arrays = {name: array[0, ...] for name, array in scans.read(buffer, ids, names).items()}
-    return Step(step_id, episode, index, index + remaining + 1, priority, arrays, layouts)
+    return Step(step_id, episode, index, index + remaining + 1, priority, frames, arrays)
 
 
 @blueprint.get("/step")
