@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
 from relive.formats.episodes.accounting import log_columns
-from relive.formats.episodes.reading import detect
-from relive.formats.episodes.unknown import UNKNOWN_LOG
+from relive.formats.episodes.reading import detect, unknown_log
 from relive.formats.files.sources import Source, find_sources
 from relive.formats.probe import Probe
 from relive.formats.registry import EPISODE_FORMATS, STEP_FORMATS, STEPS
@@ -51,7 +50,7 @@ def find(path: object, format: str | None, mapping: ColumnMapping, report: Repor
         found["episodes"] = [file for file in found["episodes"] if file[1] != "records"]
         named = [source for source in unknown_logs if source.named]
         if named or not any(found.values()):
-            raise FormatError(f"{(named or unknown_logs)[0]} {UNKNOWN_LOG}")
+            raise unknown_log((named or unknown_logs)[0])
     kind: Kind = "episodes" if found["episodes"] else "steps"
     if not found[kind]:
         for source in sources:
@@ -104,7 +103,7 @@ def _identify(probe: Probe, format: str | None, mapping: ColumnMapping) -> tuple
 def _log_format(probe: Probe, mapping: ColumnMapping) -> str | None:
     """The format of an agent's log. `columns=` with a name that only steps have rules one out."""
     columns = log_columns(mapping.given)
-    if columns is None or probe.carrier not in ("json", "parquet", "zip"):
+    if columns is None or probe.carrier in ("folder", "hdf5"):
         return None
     format = detect(probe.source, columns, lambda name: probe.role(name) == "obs")
     return None if format is None else format.name

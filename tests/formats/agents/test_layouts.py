@@ -290,3 +290,23 @@ def test_a_store_of_the_first_release_keeps_its_ids_or_warns(read, release_env, 
         for level, record in enumerate(corrected):
             assert "duplicates" in read({**record, "level": level}, into=store)[1]
     assert read(*corrected, into=read(*same)[0])[1] == ""
+
+
+def test_the_advice_on_an_unknown_log_names_the_key_of_its_conversation(read):
+    with pytest.raises(FormatError, match=r'columns=\{"messages": "dialogue"\}'):
+        read({"model": "m", "dialogue": [ASKED, GOOD]})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_labelled_chat_may_equal_a_side_of_a_pair(order, read):
+    records = [PAIRS["trl"], {"messages": [ASKED, GOOD], "label": True}][::order]
+    store, _ = read(*records)
+    assert sorted(len(group.episodes) for group in store.groups()) == [1, 2]
+    assert len(read(*records, into=store)[0]) == 3
+
+
+def test_numbers_may_have_become_text_or_gained_a_point(read):
+    (episode,), _ = read({**RECORDS["trl-completions"], "fit": "0.5", "step": "2"})
+    assert (episode.reward, episode.version) == (0.5, 2)
+    (episode,), _ = read({"eval": INSPECT_RUN, "samples": [{**INSPECT_SAMPLE, "id": 1.0}]})
+    assert episode.task == "rain/1"

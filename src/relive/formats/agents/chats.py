@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from relive.formats.agents import preferences
 from relive.formats.conversations.assembly import (
+    UNHASHED,
     assemble,
     flag_of,
     lists,
@@ -66,7 +67,8 @@ def _episode(steps: list[Step], rest: Json, log: Log) -> Json:
     log.corrected = True
     episode = assemble(steps, rest, log, success=flag_of(rest.pop(labels[0])), tools=tools)
     replies = [index for index, step in enumerate(episode["steps"]) if step["role"] == "assistant"]
-    return with_prompt(episode, max(replies, default=0))  # The label is of the last reply.
+    # The label is of the last reply. The episode may equal a side of a pair.
+    return {UNHASHED: {}} | with_prompt(episode, max(replies, default=0))
 
 
 def _take_reply(steps: list[Step], rest: Json, log: Log) -> list[Step]:

@@ -10,6 +10,7 @@ from typing import Any
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import (
     assemble,
+    label_of,
     object_at,
     objects_at,
     reward_of,
@@ -121,7 +122,7 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
         attachments = object_at(sample, "attachments")
         rest = _resolved(rest, attachments)
         steps = [_step(message) for message in steps_at(rest, "messages")]
-        sample_id = rest.pop("id", None)
+        sample_id = label_of(rest.pop("id", None))
         log.report.use("steps", "messages")
         log.report.use("task", "eval.task", "id")
         log.report.use("tags", *without(rest, "messages"))

@@ -105,15 +105,17 @@ def _is_native(schema: Any) -> bool:
     return _KEY in (schema.metadata or {}) or "exact_labels" in schema.names
 
 
+def has_text(schema: Any) -> bool:
+    return any(re.search("string|json", str(kind)) for kind in schema.types)
+
+
 def first_row(source: Source) -> Json:
     """The first row, or an empty one at once if the file is of steps, or has no text."""
     with _opened(source) as file:
         if _is_native(file.schema_arrow):
             return {native.MARK: native.VERSION}
         is_of_steps = any(key.startswith(b"relive") for key in file.schema_arrow.metadata or ())
-        if is_of_steps or not any(
-            re.search("string|json", str(kind)) for kind in file.schema_arrow.types
-        ):
+        if is_of_steps or not has_text(file.schema_arrow):
             return {}
         return next(_rows(file, 1), {})
 
@@ -139,18 +141,18 @@ def _rows(file: Any, batch_size: int) -> Iterator[Json]:
     for group in range(file.num_row_groups):
         for batch in file.iter_batches(batch_size, [group], use_threads=False):
             for row in batch.to_pylist():
-                yield row if is_native else _as_json(row, schema)
+                yield row if is_native else as_json(row, schema)
 
 
-def _as_json(value: Any, kind: Any) -> Any:
+def as_json(value: Any, kind: Any) -> Any:
     """A value of an Arrow type as JSON holds it, without the nulls that a struct fills in."""
     if isinstance(value, dict):
         given = ((name, item) for name, item in value.items() if item is not None)
-        return {name: _as_json(item, kind.field(name).type) for name, item in given}
+        return {name: as_json(item, kind.field(name).type) for name, item in given}
     if isinstance(value, list):
         if hasattr(kind, "item_type"):
-            return {str(key): _as_json(item, kind.item_type) for key, item in value}
-        return [_as_json(item, getattr(kind, "storage_type", kind).value_type) for item in value]
+            return {str(key): as_json(item, kind.item_type) for key, item in value}
+        return [as_json(item, getattr(kind, "storage_type", kind).value_type) for item in value]
     if isinstance(value, str) and getattr(kind, "extension_name", "") == "arrow.json":
         try:
             return json.loads(value)

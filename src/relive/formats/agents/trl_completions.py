@@ -10,7 +10,7 @@ from relive.formats.conversations.assembly import (
     with_prompt,
     without,
 )
-from relive.formats.conversations.chat import messages_of
+from relive.formats.conversations.chat import messages_of, parsed
 from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 from relive.formats.conversations.messages import steps_or_text
 
@@ -34,9 +34,10 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
 
 def _total(columns: Json, log: Log) -> float | None:
     """A function that does not apply to a prompt gives NaN, which TRL leaves out of the sum."""
+    numbers = {name: parsed(value, int | float) for name, value in columns.items()}
     rewards = {
         name: value
-        for name, value in columns.items()
+        for name, value in numbers.items()
         if type(value) in (int, float) and abs(value) < 1e300
     }
     if len(rewards) > 1:

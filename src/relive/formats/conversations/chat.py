@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -108,8 +109,8 @@ def text_of(content: Any) -> str:
     return json.dumps(content, ensure_ascii=False, default=_jsonable)
 
 
-def parsed(text: Any, kind: type) -> Any:
-    """The dict or list that `text` spells in JSON; failing that, `text` itself."""
+def parsed(text: Any, kind: type | UnionType) -> Any:
+    """The value of this kind that `text` spells in JSON; failing that, `text` itself."""
     if not isinstance(text, str):
         return text
     try:

@@ -32,6 +32,7 @@ class Columns:
     def __init__(self, given: Mapping[str, str]) -> None:
         self.given = given
         self.unseen = dict(given)
+        self.spoken = {key for name, key in given.items() if name in _MESSAGE_NAMES}
 
     def renamed(self, record: Any) -> Any:
         """`record` with its messages under the usual names."""

@@ -11,12 +11,13 @@ import msgspec
 import xxhash
 
 from relive.errors import ArgumentError, FormatError
-from relive.formats.agents import atif, aworld, parquet, records
+from relive.formats.agents import atif, aworld, native, parquet, records
 from relive.formats.conversations.assembly import UNHASHED, short_hash
 from relive.formats.conversations.entries import EpisodeFormat, Json, Log, Records
 from relive.formats.conversations.plain import to_plain
+from relive.formats.episodes import rows
 from relive.formats.episodes.accounting import Accountant, Columns
-from relive.formats.episodes.unknown import is_text_log
+from relive.formats.episodes.unknown import advice, is_text_log
 from relive.formats.files.records import json_records, looks_like_json
 from relive.formats.files.sources import Source
 from relive.formats.registry import EPISODES
@@ -33,14 +34,35 @@ def detect(
     """The file's format: `records` for a log of an unknown one, and None if it is no log."""
     if whole := next((format for format in EPISODES if format.claims(source)), None):
         return whole
+    mapping = Columns(columns)
+    if rows.is_table(source):
+        return _format_of_table(rows.first_rows(source, mapping.spoken), mapping, is_observation)
     format, tried = None, []
     for record in _first_records(source):  # Past the first, so that a fault in it is told as such.
         tried.append(record)
-        if format := _format_of(Columns(columns).renamed(record)):
+        if format := _format_of(mapping.renamed(record)):
             break
     if format is not atif.FORMAT and not source.named and atif.is_beside_trajectory(source.path):
         return None
     return format or (records.FORMAT if is_text_log(tried, is_observation) else None)
+
+
+def _format_of_table(
+    first_rows: list[Json], columns: Columns, is_observation: Callable[[str], bool]
+) -> EpisodeFormat | None:
+    """Most such tables are of steps, so the names of the columns alone do not decide."""
+    is_text = is_text_log(first_rows, is_observation)
+    format = next(filter(None, map(_format_of, map(columns.renamed, first_rows))), None)
+    # A summary of episodes has their fields, and would give them without their steps.
+    if format not in (None, native.FORMAT) and (is_text or columns.spoken):
+        return format
+    return records.FORMAT if is_text else None
+
+
+def unknown_log(source: Source) -> FormatError:
+    """The error for a file that `detect` took for a log of an unknown layout."""
+    found = rows.first_rows(source, ()) if rows.is_table(source) else _first_records(source)
+    return FormatError(f"{source} {advice(next((r for r in found if isinstance(r, dict)), {}))}")
 
 
 def _first_records(source: Source) -> Iterator[Any]:
@@ -60,15 +82,15 @@ def read_episodes(
     """The files' episodes. Each record is read as what it looks like, else as its file's format."""
     mapping, ids = Columns(columns), _Ids(log)
     accountant = Accountant(mapping, log.report)
-    with aworld.Gatherer() as rows:
+    with aworld.Gatherer() as gatherer:
         for source, file_format in files:
             ids.repeats.clear()
             for format, episodes in _read(source, file_format, mapping, accountant, log):
                 if format is aworld.FORMAT:
-                    rows.add(episodes[0], str(source))
+                    gatherer.add(episodes[0], str(source))
                 else:
                     yield from ids.given_to(episodes)
-        for episode, file in rows.episodes():
+        for episode, file in gatherer.episodes():
             log.report.where = f"{file}, task_id {episode['id']!r}"
             log.growing.add(episode["id"])
             yield episode
@@ -80,7 +102,7 @@ def _read(
     source: Source, file_format: EpisodeFormat, columns: Columns, accountant: Accountant, log: Log
 ) -> Iterator[tuple[EpisodeFormat, list[Json]]]:
     """The format and the episodes of each record."""
-    found = pairwise(chain(_records(source, file_format, log.report), [_END]))
+    found = pairwise(chain(_records(source, file_format, columns, log.report), [_END]))
     for index, ((record, where), (_, next_place)) in enumerate(found):
         log.report.where, log.path = where, source.path
         log.is_only_record = index == 0 and not next_place
@@ -169,13 +191,15 @@ def _is_message(value: Any) -> bool:
     return has_keys and _THREAD_KEYS.isdisjoint(value)
 
 
-def _records(source: Source, format: EpisodeFormat, report: Report) -> Records:
+def _records(source: Source, format: EpisodeFormat, columns: Columns, report: Report) -> Records:
     if format.claims(source):
         return format.records(source)
     if parquet.is_parquet(source):
         return parquet.rows(source)
-    if source.encoding == "cp1252":
+    if not source.head.startswith(rows.ARROW) and source.encoding == "cp1252":
         report.note("A file that is not UTF-8 was read as Windows-1252.")
+    if rows.is_table(source):
+        return rows.records(source, columns.spoken)
     if format is records.FORMAT:
         return ((record.value, record.where) for record in json_records(source))
     return _json_conversations(source, report)

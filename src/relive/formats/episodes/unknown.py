@@ -4,12 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-UNKNOWN_LOG = (
-    "is mostly text, like an agent's log, in a layout that relive does not know. If a key holds "
-    'the conversation, pass columns={"messages": "KEY"}, or name the "prompt" and "completion" '
-    'so. Else format="records" stores each JSON record whole, for transform= to shape. To read '
-    'only its numbers as steps, pass format="table".'
-)
+from relive.formats.conversations.messages import is_said
 
 _PROSE = re.compile(r"[^\W\d_]{2}[,.:]? [^\W\d_]|[^\W\d_][.?!]$|[\u3040-\u9fff]")
 _LETTERS = re.compile(r"[^\W\d_]")
@@ -27,6 +22,18 @@ def is_text_log(records: Iterable[Any], is_observation: Callable[[str], bool]) -
     if seen_letters > _LETTERS_PER_NUMBER * seen_numbers:
         return True
     return letters > (_BESIDE_AN_OBSERVATION if seen_numbers else _LETTERS_PER_NUMBER) * numbers
+
+
+def advice(record: dict[str, Any]) -> str:
+    """What to say, after a file's name, of a log whose first record is this."""
+    key = next((key for key, value in record.items() if type(value) is list and is_said(value)), "")
+    return (
+        "is mostly text, like an agent's log, in a layout that relive does not know. Its keys are "
+        f"{', '.join(map(repr, record)):.300}. If one holds the conversation, pass "
+        f'columns={{"messages": "{key or "KEY":.80}"}}, or name the "prompt" and "completion" so. '
+        'Else format="records" stores each record whole, for transform= to shape. To read it as '
+        'steps, pass format="table".'
+    )
 
 
 def _weigh(value: Any, key: str = "") -> tuple[int, int]:

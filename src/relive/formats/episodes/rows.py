@@ -1,0 +1,148 @@
+"""The rows of a table, in CSV or Arrow, as the records that JSON would give."""
+
+import ast
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, suppress
+from itertools import chain, dropwhile, islice
+from typing import Any
+
+from relive._extras import require
+from relive.errors import FormatError
+from relive.formats.agents import parquet
+from relive.formats.conversations.chat import parsed
+from relive.formats.conversations.entries import Json
+from relive.formats.conversations.messages import is_said
+from relive.formats.files.records import looks_like_json
+from relive.formats.files.sources import Source, blamed
+from relive.formats.steps.parquet import batches_of
+from relive.formats.tables.dialect import SEPARATORS, long_cells
+from relive.formats.tables.manifest import MANIFEST_COLUMN
+from relive.formats.tables.mapping import is_index
+
+_Rows = Generator[tuple[Json, str], None, None]
+
+ARROW = (b"ARROW1", b"\xff\xff\xff\xff")
+
+_ROWS_TO_TRY, _TITLE_LINES = 5, 10
+_NAME = re.compile(r"[\w .:/()-]{0,80}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
+_MESSAGES = re.compile(r"""\[\{['"](role|content|from)['"]: """)
+_SPEECH = re.compile(
+    r"system|prompt|question|query|instruction|input|output|completion"
+    r"|((chosen|rejected)_)?response|chosen|rejected"
+)
+
+
+def is_table(source: Source) -> bool:
+    """Whether this is an Arrow file, or has a line of column names."""
+    if source.head.startswith((*ARROW, b"PAR1", b"PK\x03")):
+        return source.head.startswith(ARROW)
+    return not looks_like_json(source) and _header(source) is not None
+
+
+def first_rows(source: Source, spoken: Collection[str]) -> list[Json]:
+    """The first rows; or none of a faulty table, which is left to the reader of steps."""
+    with suppress(FormatError), closing(_rows(source, spoken)) as found:
+        return [row for row, _ in islice(found, _ROWS_TO_TRY)]
+    return []
+
+
+def records(source: Source, spoken: Collection[str]) -> _Rows:
+    """Each row with its place. The columns in `spoken` hold text, even where it reads "4"."""
+    for row, where in _rows(source, spoken):
+        for name, value in row.items():
+            if isinstance(value, str) and _MESSAGES.match(value) and parsed(value, list) is value:
+                raise FormatError(
+                    f"{where}: the messages in {name!r} are cut short, or are not JSON. Read the "
+                    "log from which this table was made."
+                )
+        yield row, where
+
+
+def _rows(source: Source, spoken: Collection[str]) -> _Rows:
+    header = None if source.head.startswith(ARROW) else _header(source)
+    return _arrow_rows(source) if header is None else _csv_rows(source, spoken, *header)
+
+
+def _arrow_rows(source: Source) -> _Rows:
+    arrow, number = require("pyarrow", "parquet"), 0
+    with (
+        source.on_disk() as path,
+        blamed(source, arrow.ArrowException),
+        arrow.OSFile(str(path)) as file,
+    ):
+        schema, batches = batches_of(file)
+        for batch in batches if parquet.has_text(schema) else ():
+            for index in range(len(batch)):
+                (row,), number = batch.slice(index, 1).to_pylist(), number + 1
+                yield parquet.as_json(row, schema), f"{source}, row {number}"
+
+
+def _header(source: Source) -> tuple[int, str] | None:
+    """How many lines of titles are above the names of the columns, and the separator."""
+    lines = source.start.split("\n", _TITLE_LINES)[:_TITLE_LINES]
+    for number, line in enumerate(lines):
+        separator = max(SEPARATORS, key=line.count)
+        names = [name.strip('\ufeff\r\t "') for name in line.split(separator)]
+        if sum(map(bool, names)) > 1 and all(map(_NAME.fullmatch, names)):
+            return None if MANIFEST_COLUMN in names else (number, separator)
+    return None
+
+
+def _csv_rows(source: Source, spoken: Collection[str], titles: int, separator: str) -> _Rows:
+    header: list[str] = []
+    for cells, where in _lines(source, titles, separator):
+        names = [cell.strip().lstrip("\ufeff") for cell in cells]
+        if not any(names) or names == header:
+            continue
+        if not header:
+            header = names
+            if twice := [name for name, count in Counter(header).items() if name and count > 1]:
+                raise FormatError(f"{where}: two columns are called {twice[0]!r}. Rename one.")
+            continue
+        if len(cells) != len(header):
+            raise FormatError(
+                f"{where}: the row has {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotation marks around each cell that holds a {separator!r}."
+            )
+        record = {}
+        for name, cell in zip(header, cells, strict=True):
+            if name in spoken or _SPEECH.fullmatch(name):
+                record[name] = nested if is_said(nested := _nested(cell)) else cell
+            elif cell and not is_index(name):
+                record[name] = _value(cell, separator)
+        yield record, where
+
+
+def _lines(source: Source, titles: int, separator: str) -> Iterator[tuple[list[str], str]]:
+    with source.open_text() as file, long_cells():
+        lines = dropwhile(lambda line: not line[1].strip(), enumerate(file, 1))
+        first, header = next(islice(lines, titles, None), (1, ""))
+        reader = csv.reader(chain([header], file), delimiter=separator, strict=True)
+        where = f"{source}, line {first}"
+        try:
+            for cells in reader:
+                yield cells, where
+                where = f"{source}, line {first + reader.line_num}"
+        except csv.Error as error:
+            raise FormatError(f"{where}: a quotation mark is out of place ({error}).") from None
+
+
+def _value(cell: str, separator: str) -> Any:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    number = cell.replace(",", ".") if separator == ";" else cell
+    return json.loads(number) if _NUMBER.fullmatch(number) else _nested(cell)
+
+
+def _nested(cell: str) -> Any:
+    """The list or dict that `cell` spells as JSON, or as pandas does; failing that, `cell`."""
+    for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := parse(cell), list | dict):
+                return value
+    return cell
