@@ -70,6 +70,12 @@ def test_steps_with_a_remark_stay_steps(tmp_path):
     assert formats.read_with_report(path)[0].stats()["steps"] == 1
 
 
+def test_items_that_were_chosen_and_rejected_stay_steps(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("chosen,rejected,reward\n17,4,1\n")
+    assert formats.read_with_report(path)[0].get([0])["chosen"].tolist() == [17]
+
+
 def test_a_summary_does_not_read_back_as_episodes_without_steps(tmp_path):
     store = EpisodeStore()
     store.add(task="Please cancel my flight to Paris, and refund it to my card.", steps=[{"a": 1}])

@@ -17,7 +17,7 @@ from relive.formats.conversations.entries import EpisodeFormat, Json, Log, Recor
 from relive.formats.conversations.plain import to_plain
 from relive.formats.episodes import rows
 from relive.formats.episodes.accounting import Accountant, Columns
-from relive.formats.episodes.unknown import advice, is_text_log
+from relive.formats.episodes.unknown import advice, has_prose, is_text_log
 from relive.formats.files.records import json_records, looks_like_json
 from relive.formats.files.sources import Source
 from relive.formats.registry import EPISODES
@@ -51,12 +51,11 @@ def _format_of_table(
     first_rows: list[Json], columns: Columns, is_observation: Callable[[str], bool]
 ) -> EpisodeFormat | None:
     """Most such tables are of steps, so the names of the columns alone do not decide."""
-    is_text = is_text_log(first_rows, is_observation)
     format = next(filter(None, map(_format_of, map(columns.renamed, first_rows))), None)
     # A summary of episodes has their fields, and would give them without their steps.
-    if format not in (None, native.FORMAT) and (is_text or columns.spoken):
+    if format not in (None, native.FORMAT) and (columns.spoken or has_prose(first_rows)):
         return format
-    return records.FORMAT if is_text else None
+    return records.FORMAT if is_text_log(first_rows, is_observation) else None
 
 
 def unknown_log(source: Source) -> FormatError:

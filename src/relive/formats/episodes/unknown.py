@@ -24,6 +24,10 @@ def is_text_log(records: Iterable[Any], is_observation: Callable[[str], bool]) -
     return letters > (_BESIDE_AN_OBSERVATION if seen_numbers else _LETTERS_PER_NUMBER) * numbers
 
 
+def has_prose(value: Any) -> bool:
+    return _weigh(value)[0] > 0
+
+
 def advice(record: dict[str, Any]) -> str:
     """What to say, after a file's name, of a log whose first record is this."""
     key = next((key for key, value in record.items() if type(value) is list and is_said(value)), "")
