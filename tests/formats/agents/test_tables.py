@@ -80,7 +80,7 @@ def test_a_summary_does_not_read_back_as_episodes_without_steps(tmp_path):
     store = EpisodeStore()
     store.add(task="Please cancel my flight to Paris, and refund it to my card.", steps=[{"a": 1}])
     formats.write_with_report(store, tmp_path / "summary.csv")
-    with pytest.raises(FormatError, match="mostly text"):
+    with pytest.raises(FormatError, match="summary of agent episodes"):
         relive.read(tmp_path / "summary.csv")
 
 

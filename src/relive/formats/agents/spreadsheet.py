@@ -8,12 +8,17 @@ from typing import Any
 
 from relive.formats.conversations.assembly import episode_fields
 from relive.formats.conversations.chat import text_of
-from relive.formats.conversations.entries import EpisodeExport, Selection
+from relive.formats.conversations.entries import EpisodeExport, Json, Selection
 from relive.formats.files.output import atomic_file
 from relive.formats.report import Report
 
 _FORMULA = re.compile(r"[\t\r\n']|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER_OR_DATE = re.compile(r"[\d.,:/%eE+\- ]+|(?i:true|false)")
+
+
+def is_summary(row: Json) -> bool:
+    """Whether a row is of such a file, by the cells that are never empty in one."""
+    return {"id", "task", "finished", "uses"} <= row.keys() and "steps" not in row
 
 
 def _write(episodes: Selection, path: Path, report: Report) -> None:

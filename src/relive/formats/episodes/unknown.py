@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from relive.formats.agents.spreadsheet import is_summary
 from relive.formats.conversations.messages import is_said
 
 _PROSE = re.compile(r"[^\W\d_]{2}[,.:]? [^\W\d_]|[^\W\d_][.?!]$|[\u3040-\u9fff]")
@@ -16,6 +17,8 @@ _LETTERS_PER_NUMBER, _BESIDE_AN_OBSERVATION = 8, 64
 def is_text_log(records: Iterable[Any], is_observation: Callable[[str], bool]) -> bool:
     """Whether a buffer, which would keep the numbers, would lose what the records are about."""
     rows = [record for record in records if isinstance(record, dict)]
+    if any(map(is_summary, rows)):
+        return True
     letters, numbers = _weigh(rows)
     seen = [value for row in rows for key, value in row.items() if is_observation(key)]
     seen_letters, seen_numbers = _weigh(seen)
@@ -30,6 +33,11 @@ def has_prose(value: Any) -> bool:
 
 def advice(record: dict[str, Any]) -> str:
     """What to say, after a file's name, of a log whose first record is this."""
+    if is_summary(record):
+        return (
+            "is a summary of agent episodes, without their steps. For a copy that reads back, "
+            'export them to .jsonl or .parquet. format="records" stores its rows as they are.'
+        )
     key = next((key for key, value in record.items() if type(value) is list and is_said(value)), "")
     return (
         "is mostly text, like an agent's log, in a layout that relive does not know. Its keys are "
