@@ -1,7 +1,9 @@
 """What a filter means, on a decoded episode. SQL answers in its place only where it must agree."""
 
 import operator
+import re
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,7 @@ _KINDS: dict[type, type] = {bool: bool, int: float, float: float, str: str}
 def predicate(where: Filter) -> Predicate:
     """The meaning of a filter whose names `Names` has resolved."""
     if isinstance(where, Combination):
-        parts, combine = list(map(predicate, where.parts)), all if where.operator == "&" else any
-        return lambda episode, step: combine(part(episode, step) for part in parts)
+        return _combined(list(map(predicate, where.parts)), where.operator == "&")
     if isinstance(where, Not):
         inner = predicate(where.inner)
         return lambda episode, step: not inner(episode, step)
@@ -31,7 +32,11 @@ def predicate(where: Filter) -> Predicate:
     assert isinstance(where, Comparison)
     fields, test = list(map(field_of, where.names)), _test(where)
     kind, name = fields[0]
+    if kind == "step" and not name:  # `F.steps.contains`
+        return lambda episode, step: test(episode.steps if step is None else step)
     if kind == "step":
+        if len(fields) == 1 and name.isidentifier():  # the common case, at a third of the cost
+            return _on_some_step(lambda _, step: test(step.get(name)))
         paths = [field.name for field in fields]
         return _on_some_step(lambda _, step: any(map(test, _in_step(step, paths))))
     if fields[0].is_built_in:
@@ -39,11 +44,21 @@ def predicate(where: Filter) -> Predicate:
     return lambda episode, _: any(map(test, _values(episode.tags, name, last=True)))
 
 
+def _combined(parts: list[Predicate], every: bool) -> Predicate:
+    def combined(episode: Episode, step: Any) -> bool:
+        for part in parts:
+            if part(episode, step) != every:
+                return not every
+        return every
+
+    return combined
+
+
 def _on_some_step(holds: Predicate) -> Predicate:
     def some(episode: Episode, step: Any) -> bool:
         if step is not None:
             return holds(episode, step)
-        return any(holds(episode, each) for each in episode.steps)
+        return any(map(partial(holds, episode), episode.steps))
 
     return some
 
@@ -51,8 +66,7 @@ def _on_some_step(holds: Predicate) -> Predicate:
 def _in_step(step: dict[Any, Any], paths: list[str]) -> list[Any]:
     """The values under the first of `paths` that the step has."""
     for path in paths:
-        found = _values(step, path, last=False) if path else [step]
-        if any(value is not None for value in found):
+        if _has_a_value(found := _values(step, path, last=False)):
             return found
     return [None]
 
@@ -68,13 +82,25 @@ def _values(node: Any, path: str, last: bool) -> list[Any]:
         return [None]
     if path.isidentifier():
         return [node.get(path)]
+    ways = _ways_in(path)
     for key in reversed(node) if last else node:
-        name = str(key)
-        if path == name or path.startswith(f"{name}."):
-            found = [node[key]] if path == name else _values(node[key], path[len(name) + 1 :], last)
-            if any(value is not None for value in found):
+        if key in ways:
+            found = [node[key]] if (rest := ways[key]) is None else _values(node[key], rest, last)
+            if _has_a_value(found):
                 return found
     return [None]
+
+
+@lru_cache(maxsize=1024)
+def _ways_in(path: str) -> dict[str | int, str | None]:
+    """Each key with which a dotted path may begin, and what is then left of the path."""
+    ways: dict[Any, str | None] = {path: None}
+    ways |= {path[:dot]: path[dot + 1 :] for dot, letter in enumerate(path) if letter == "."}
+    return ways | {int(key): ways[key] for key in ways if re.fullmatch("0|-?[1-9][0-9]*", key)}
+
+
+def _has_a_value(found: list[Any]) -> bool:
+    return found[0] is not None or any(value is not None for value in found)
 
 
 def _test(where: Comparison) -> Callable[[Any], bool]:
@@ -83,9 +109,8 @@ def _test(where: Comparison) -> Callable[[Any], bool]:
     if where.operator == "is_null":
         return lambda value: value is None
     if where.operator == "contains":
-        fold = str.casefold if where.ignore_case else str
-        text = fold(literal)
-        return lambda value: _contains(keys.scalar(value), text, fold)
+        text = literal.casefold() if where.ignore_case else literal
+        return partial(_contains, text, where.ignore_case)
     if where.operator in _ORDERINGS:
         ordered, kind = _ORDERINGS[where.operator], _kind(literal)
         return lambda value: _kind(value) is kind and ordered(keys.scalar(value), literal)
@@ -94,26 +119,24 @@ def _test(where: Comparison) -> Callable[[Any], bool]:
 
 
 def _kind(value: Any) -> type | None:
-    return _KINDS.get(type(keys.scalar(value)))
+    return _KINDS.get(type(value)) or _KINDS.get(type(keys.scalar(value)))
 
 
-def _contains(value: Any, text: str, fold: Callable[[str], str]) -> bool:
+def _contains(text: str, fold: bool, value: Any) -> bool:
     """Text in a list must equal `text`, as for Python's `in`. Anything else is searched."""
-    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+    if type(value) is np.ndarray and value.dtype.kind == "U":
         value = value.tolist()
     if type(value) is not list:
-        return _search([value], text, fold)
-    others = [item for item in value if type(item) is not str]
-    return text in (fold(item) for item in value if type(item) is str) or _search(
-        others, text, fold
-    )
+        return _search((value,), text, fold)
+    texts = (item.casefold() if fold else item for item in value if type(item) is str)
+    return text in texts or _search([item for item in value if type(item) is not str], text, fold)
 
 
-def _search(values: Any, text: str, fold: Callable[[str], str]) -> bool:
+def _search(values: Any, text: str, fold: bool) -> bool:
     for value in values:
         kind = type(value)
         if kind is str:
-            if text in fold(value):
+            if text in (value.casefold() if fold else value):
                 return True
         elif kind is dict or kind is list:
             if _search(value.values() if kind is dict else value, text, fold):

@@ -45,7 +45,8 @@ class Search:
         self._verdicts: Verdicts | None = None
 
     def read(self, work: Callable[[Selection], Result]) -> Result:
-        return self._run(self._database.read, work)
+        transact: Callable[..., Result] = self._database.read
+        return self._run(transact, work)
 
     def write(self, work: Callable[[Selection], Result], **options: Any) -> Result:
         transact: Callable[..., Result] = partial(self._database.write, **options)
