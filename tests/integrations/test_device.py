@@ -5,11 +5,13 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import relive
 from relive import ArgumentError, Field, NotEnoughData, Prioritized, ReplayBuffer, RolloutBuffer
+from relive._trees import tree_map
 from relive.steps.batch import ATTRIBUTES
+
+torch = pytest.importorskip("torch")
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
@@ -44,7 +46,7 @@ class Twins:
         self.random, self.device, self.folder = np.random.default_rng(seed), device, folder
         capacity = [1, 7, 40, 3000, None][seed % 5]
         self.width = [1, 300][seed % 2]  # Large fields are kept apart from the rows.
-        self.plain, self.mirrored = (
+        self.plain, self.on_device = (
             ReplayBuffer(
                 capacity,
                 max_episodes=4 if seed % 7 == 3 else None,
@@ -58,7 +60,7 @@ class Twins:
         self.write_vector()
 
     def both(self, call):
-        return call(self.plain), call(self.mirrored)
+        return call(self.plain), call(self.on_device)
 
     def observations(self, count):
         return self.random.integers(0, 255, (count, self.width), np.uint8)
@@ -81,7 +83,31 @@ class Twins:
     def write_vector(self):
         steps = self.steps(self.newest, following := self.observations(3))
         self.newest, mask = following, self.random.random(3) < 0.9
-        self.both(lambda buffer: buffer.add_vector(steps, mask=mask))
+        self.write(ReplayBuffer.add_vector, steps, mask=mask)
+
+    def write(self, method, steps, **options):
+        """The buffer on the device gets arrays or tensors."""
+        ids = method(self.plain, steps, **options)
+        if self.random.random() < 0.7:
+            steps, options = tree_map(
+                lambda v: torch.tensor(v, device=self.device), (steps, options)
+            )
+        assert np.array_equal(method(self.on_device, steps, **options), ids)
+
+    def write_rollout(self):
+        obs = self.observations(18).reshape(6, 3, -1)
+        mask, resets = self.random.random((2, 5, 3)) < [[[0.7]], [[0.15]]]
+        obs[0], following = self.newest, obs[1:].copy()
+        for time in range(5):  # A step that is skipped leaves its environment as it was.
+            kept = np.where(mask[time, :, None], following[time], obs[time])
+            obs[time + 1] = kept + resets[time, :, None]
+        steps = self.steps(obs[:-1].reshape(15, -1), following.reshape(15, -1))
+        steps, self.newest = tree_map(lambda v: v.reshape(5, 3, *v.shape[1:]), steps), obs[-1]
+        if self.random.random() < 0.6:
+            self.write(ReplayBuffer.extend_vector, steps, mask=mask)
+        else:
+            steps = tree_map(lambda values: values[mask], steps)
+            self.write(ReplayBuffer.extend, steps, stream=np.nonzero(mask)[1])
 
     def write_run(self):
         obs = self.observations(1 + self.random.choice([1, 5, 60, 5000], p=[0.4, 0.4, 0.17, 0.03]))
@@ -94,6 +120,7 @@ class Twins:
             lambda buffer: buffer.update(ids, obs={"image": image}),
             lambda buffer: buffer.update(ids, next_obs={"image": image}),
             lambda buffer: buffer.update(ids, reward=number, action=number, next_hint=number),
+            lambda buffer: buffer.update(ids, {"obs.image": image, "next_obs.image": ~image}),
             lambda buffer: buffer.update_priorities(ids, image[:, 0]),
             lambda buffer: buffer.remove(ids),
             lambda buffer: buffer.end_episode(number % 4),
@@ -109,12 +136,14 @@ class Twins:
         elif kind == 2:
             self.both(lambda buffer: buffer.add_field(f"extra{len(buffer.fields)}", number))
         elif kind == 3:
-            self.plain, self.mirrored = self.both(copy.deepcopy)
+            self.plain, self.on_device = self.both(copy.deepcopy)
         elif kind == 4:
-            self.plain, self.mirrored = self.both(lambda it: pickle.loads(pickle.dumps(it)))
+            self.plain, self.on_device = self.both(lambda it: pickle.loads(pickle.dumps(it)))
         else:
-            self.mirrored.save(self.folder)
-            self.plain, self.mirrored = (relive.load(self.folder, at) for at in (None, self.device))
+            self.on_device.save(self.folder)
+            self.plain, self.on_device = (
+                relive.load(self.folder, at) for at in (None, self.device)
+            )
 
     def read(self):
         ids = self.some_ids(6).reshape(2, 3)
@@ -125,6 +154,7 @@ class Twins:
             lambda buffer: buffer.get(ids, n_step=2),
             lambda buffer: buffer.get(ids[0, 0]),
             lambda buffer: buffer.get(ids[:0]),
+            lambda buffer: buffer.get(ids, offsets={"next_obs": [-1, 0, 2]}, pad="zeros"),
             lambda buffer: buffer.sample_sequences(4, 3, pad=True),
             lambda buffer: buffer.sample_sequences(4, 2, cross_episodes=True),
             lambda buffer: buffer.sample_episodes(2),
@@ -136,27 +166,30 @@ class Twins:
                 expected = described(read(self.plain))
             except NotEnoughData:
                 with pytest.raises(NotEnoughData):
-                    read(self.mirrored)
+                    read(self.on_device)
             else:
-                assert described(read(self.mirrored), self.device) == expected
+                assert described(read(self.on_device), self.device) == expected
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_history_reads_the_same_on_a_device(seed, device, tmp_path):
     twins = Twins(seed, device, tmp_path)
-    moves = [twins.write_vector, twins.write_run, twins.edit, twins.rebuild, twins.read]
-    for move in twins.random.choice(moves, 150, p=[0.35, 0.07, 0.23, 0.04, 0.31]):
+    moves = [twins.write_vector, twins.write_rollout, twins.write_run]
+    moves += [twins.edit, twins.rebuild, twins.read]
+    for move in twins.random.choice(moves, 150, p=[0.25, 0.1, 0.07, 0.23, 0.04, 0.31]):
         move()
+    assert twins.on_device.stats() == twins.plain.stats()
+    assert twins.on_device.check() == []
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3,), (2, 200)])
 def test_every_dtype_keeps_its_bytes(shape, device):
     values = np.random.default_rng(0).integers(0, 100, (4, *shape))
     fields = {f"as_{code}": values.astype(code) for code in DTYPES}
-    plain, mirrored = ReplayBuffer(4), ReplayBuffer(4, device=device)
+    plain, on_device = ReplayBuffer(4), ReplayBuffer(4, device=device)
     plain.extend(fields)
-    mirrored.extend({name: torch.from_numpy(value).to(device) for name, value in fields.items()})
-    assert described(mirrored.get([3, -1, 0]), device) == described(plain.get([3, -1, 0]))
+    on_device.extend({name: torch.from_numpy(value).to(device) for name, value in fields.items()})
+    assert described(on_device.get([3, -1, 0]), device) == described(plain.get([3, -1, 0]))
 
 
 def test_a_batch_is_the_callers_own(device):

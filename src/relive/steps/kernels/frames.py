@@ -237,6 +237,15 @@ def read_stacks(address: int, numbers: Array, out: Array, others: Array, other_o
 
 
 @kernel
+def store_values(address: int, values: Array, numbers: Array) -> None:
+    """Store each row of bytes in a pool that has room, and put its frames' numbers in `numbers`."""
+    pool = as_pool(address)
+    for i in range(len(values)):
+        pool.known_count = 0
+        store_stack(pool, address_of(numbers[i]), address_of(values[i]), 0)
+
+
+@kernel
 def count_damaged(address: int) -> int:
     """How many frames no longer decode to bytes with their hash."""
     pool, damaged = as_pool(address), 0

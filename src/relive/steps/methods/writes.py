@@ -139,7 +139,7 @@ class Writes:
             FieldError: A value does not fit its field, or is a flag that ends episodes.
             IdError: An id was never given out.
         """
-        return editing.update(self._handle, integers("ids", ids), *write_arguments(given, fields))
+        return editing.update(self._handle, ids, *write_arguments(given, fields))
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
         """Set raw priorities, such as TD errors. A `Uniform` buffer only checks them.

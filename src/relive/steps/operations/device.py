@@ -1,110 +1,151 @@
-"""`device=`: a buffer's fields in torch tensors, gathered there at the places that the ring finds.
+"""The device's part in each change to a buffer with `device=`.
 
-The ring in main memory stays the record, so that every boundary, draw and snapshot is that of an
-ordinary buffer. Before each read, the steps in its log of changes are sent to the device.
+A kernel changes the ring, and then the tables follow. `Handle.completing` sees to it that they do,
+even after an interrupt, so each function that it is given can run twice, or before the kernel.
 """
 
+import math
 import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from relive._tensors import Array, to_device, torch_device
-from relive.errors import ArgumentError
-from relive.steps.kernels.read import read
-from relive.steps.kernels.records import NEXT, PAIRED
-from relive.steps.operations.plans import ReadPlan, plan_for
-from relive.steps.operations.pools import read_pool
-from relive.steps.state import arrays
-from relive.steps.state.ring import Ring
-from relive.steps.state.settings import Settings
+from relive._tensors import Array
+from relive.steps.kernels.device import newest_sides, own_sides
+from relive.steps.kernels.records import LIVE, NEXT
+from relive.steps.state.handle import Handle
+from relive.steps.values.layout import Layout
+from relive.steps.values.tensors import Tensor
 
-_UPLOAD_BYTES = 2**25
+Words = Mapping[int, Tensor]
 
 
-class Mirror:
-    """For each leaf, a table of bytes: zeros, then a row for each slot and each side entry."""
+def differences(
+    handle: Handle,
+    layout: Layout,
+    words: Words,
+    shape: tuple[int, ...],
+    cells: int | Array,
+    online: bool,
+    mask: Tensor | None,
+) -> dict[int, Tensor]:
+    """For each resident x, and each step: whether it is not the next_x of its stream's step before.
 
-    def __init__(self, device: Any, settings: Settings) -> None:
-        self.device = torch_device(device)
-        for name, field in settings.overrides.items():
-            if field.stack_axis is not None or field.compress:
-                raise ArgumentError(
-                    f"device= keeps every value whole, so '{name}' cannot be stacked or "
-                    "compressed. Keep the buffer in memory, and move each batch with batch.to."
-                )
-        self._torch = sys.modules["torch"]
-        self._ring: Ring | None = None
-        self._tables: dict[int, Any] = {}
-        self._seen = 0
+    `cells` and `online` are as the write kernel takes them, and `mask` has not left the device.
+    Where there is no step before, the result means nothing, and the kernel ignores it.
+    """
+    count = math.prod(shape)
+    if not layout.resident_pairs or not count:
+        return {}
+    ring, torch, sources = handle.ring, sys.modules["torch"], None
+    if isinstance(cells, int):
+        cells = np.arange(count) if cells < 0 else np.full(count, cells)
+    if len(shape) == 2 and mask is not None:
+        cells, sources = cells[: shape[1]], _sources_under(mask)
+    elif len(shape) == 2 or not online:  # Only then can a stream come twice.
+        cells, numbers = _sources(cells)
+        sources = ring.tables.send(numbers)
+    entries = np.empty(len(cells), np.int64)
+    newest_sides(ring.steps, handle.streams.tails, cells, int(ring.state["head"]), entries)
+    found, index = {}, ring.tables.send(entries)
+    for own, following in layout.resident_pairs:
+        sides = ring.tables.sides.get(own)  # Before the first write there is none.
+        before = words[own][: len(cells)] if sides is None else sides.index_select(0, index)
+        if sources is not None:
+            before = torch.cat([before, words[following]]).index_select(0, sources)
+        found[own] = (words[own] != before).any(1)
+    return found
 
-    def gather(self, ring: Ring, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
-        """The attributes in a block that has been read, and a tensor for each leaf by position."""
-        self._catch_up(ring)
-        *views, places = plan.views(block)
-        views = [to_device(view, self.device) for view in views]
-        rows = to_device(_table_rows(ring, places), self.device)
-        leaves = dict(zip(plan.positions, views[6:], strict=True))
-        for position in plan.sources.keys() - leaves.keys():
-            leaf = ring.schema.leaves[position]
-            gathered = self._tables[position].index_select(0, rows[plan.sources[position]])
-            leaves[position] = (
-                gathered.reshape(-1)
-                .view(getattr(self._torch, leaf.dtype.name))
-                .reshape(plan.shape + leaf.shape)
-            )
-        return views[:6], leaves
 
-    def _catch_up(self, ring: Ring) -> None:
-        changes = int(ring.state["changes"])
-        if ring is self._ring and changes == self._seen:
+def _sources(cells: Array) -> tuple[Array, Array]:
+    """The distinct streams, and what precedes each step, counting those and then the steps."""
+    distinct, firsts = np.unique(cells, return_index=True)
+    order, sources = np.argsort(cells, kind="stable"), np.empty(len(cells), np.int64)
+    sources[order[1:]] = len(distinct) + order[:-1]
+    sources[firsts] = np.arange(len(distinct))
+    return distinct, sources
+
+
+def _sources_under(mask: Tensor) -> Tensor:
+    """The same, for a mask that has not left the device."""
+    torch, (times, count) = sys.modules["torch"], mask.shape
+    numbers = torch.arange((times + 1) * count, device=mask.device).view(times + 1, count)
+    return torch.cat([numbers[:1], numbers[1:] * mask]).cummax(0).values[:-1].reshape(-1)
+
+
+def appending(handle: Handle, words: Words, mask: Array | None) -> Callable[[], None]:
+    """What stores the values of the write that is about to be made."""
+    if mask is not None and not mask.all():
+        written = handle.ring.tables.send(np.flatnonzero(mask))
+        words = {position: values.index_select(0, written) for position, values in words.items()}
+    return partial(_append, handle, words, int(handle.ring.state["head"]))
+
+
+def _append(handle: Handle, words: Words, first: int) -> None:
+    """Store the steps from the id `first` on, as far as the ring holds them."""
+    ring, places = handle.ring, handle.ring.layout.places
+    start, head = max(first, int(ring.state["oldest"])), int(ring.state["head"])
+    if start >= head:
+        return
+    tables, done = ring.tables, start - first
+    for low, high in ring.slot_spans((start, head)):
+        for position, values in words.items():
+            if places[position].role != NEXT:
+                whole = high - low == head - first
+                tables.rows[position][low:high] = values if whole else values[done:][: high - low]
+        done += high - low
+    if not ring.layout.resident_pairs:
+        return
+    which, entries = np.empty((2, head - start), np.int64)
+    count = own_sides(ring.steps, start, which, entries)
+    chosen = None if count == head - first else tables.send(which[:count] + (start - first))
+    index = tables.send(entries[:count])
+    for _, following in ring.layout.resident_pairs:
+        values = words[following] if chosen is None else words[following].index_select(0, chosen)
+        tables.sides[following].index_copy_(0, index, values)
+
+
+class Edit:
+    """An update of `ids` with `words` or, without any, their removal.
+
+    Either can give a step, or the one before it, a side entry for a next_x that it has so far
+    read from the next row. Those values are taken here, before anything changes.
+    """
+
+    def __init__(self, handle: Handle, ids: Array, words: Words) -> None:
+        ring, ids = handle.ring, ids.reshape(-1)
+        self._handle, self._changes = handle, int(ring.state["changes"])
+        ids, from_the_end = np.unique(ids[::-1], return_index=True)  # The last duplicate wins.
+        held = ring.holds(ids)
+        ids, chosen = ids[held], ring.tables.send(-1 - from_the_end[held])
+        self._slots = ids % ring.slots
+        self._words = {position: values[chosen] for position, values in words.items()}
+        near = np.union1d(ids, ids - ring.steps["previous"][self._slots])
+        slots = near[ring.holds(near)] % ring.slots
+        self._sharing = slots[ring.steps["side"][slots] == 0]
+        following = ring.tables.send(
+            (self._sharing + ring.steps["next"][self._sharing]) % ring.slots
+        )
+        self._shared = {
+            own: ring.tables.rows[own].index_select(0, following)
+            for own, _ in ring.layout.resident_pairs
+        }
+
+    def __call__(self) -> None:
+        ring = self._handle.ring
+        if ring.state["changes"] == self._changes:
             return
-        if ring is self._ring and changes - self._seen <= len(ring.log):
-            entries = ring.log[np.arange(self._seen, changes) % len(ring.log)]
-            ids = np.unique(np.maximum(entries, ~entries))
-            ids = ids[ring.holds(ids)]
-        else:
-            self._ring = None
-            with self._torch.inference_mode(False):  # Or no later call could write to them.
-                self._allocate(ring)
-            ids = ring.ids()
-        piece = max(_UPLOAD_BYTES // (1 + sum(leaf.nbytes for leaf in ring.schema.leaves)), 1)
-        for start in range(0, len(ids), piece):
-            self._upload(ring, ids[start : start + piece])
-        self._ring, self._seen = ring, changes
+        tables, steps = ring.tables, ring.steps[self._sharing]
+        which = np.flatnonzero((steps["side"] != 0) & (steps["flags"] & LIVE != 0))
+        for own, values in self._shared.items():
+            self._put(tables.sides[own], steps["side"][which], values[tables.send(which)])
+        for position, values in self._words.items():
+            if ring.layout.places[position].role == NEXT:
+                self._put(tables.sides[position], ring.steps["side"][self._slots], values)
+            else:
+                self._put(tables.rows[position], self._slots, values)
 
-    def _allocate(self, ring: Ring) -> None:
-        self._tables, by_offset = {}, {}
-        for position, place in ring.layout.places.items():
-            if place.role != NEXT:
-                rows = 1 + ring.slots + (len(ring.sides) if place.role == PAIRED else 0)
-                shape = rows, ring.schema.leaves[position].nbytes
-                table = self._torch.empty(shape, dtype=self._torch.uint8, device=self.device)
-                table[0] = 0
-                by_offset[place.offset, place.size] = table
-            self._tables[position] = by_offset[place.offset, place.size]
-
-    def _upload(self, ring: Ring, ids: Array) -> None:
-        plan = plan_for(ring, None, ids.shape, True)
-        block = plan.new_block()
-        block[: ids.nbytes] = ids.view(np.uint8)
-        read(ring.address, plan.address, block, len(ids), 1, 1.0, 0)
-        rows = to_device(_table_rows(ring, plan.views(block)[-1]), self.device)
-        host = plan_for(ring, None, ids.shape, False)
-        block = host.new_block()
-        block[: ids.nbytes] = ids.view(np.uint8)
-        read(ring.address, host.address, block, len(ids), 1, 1.0, 0)
-        for position, value in zip(host.positions, host.views(block)[6:], strict=True):
-            if (pool := ring.layout.places[position].pool) is not None:
-                [value] = read_pool(ring, pool, ring.schema.leaves[position], [value])
-            table = self._tables[position]
-            data = value.reshape(-1).view(np.uint8).reshape(len(ids), table.shape[1])
-            table[rows[plan.sources[position]]] = to_device(data, self.device)
-
-
-def _table_rows(ring: Ring, places: Array) -> Array:
-    """Turn the addresses of rows and side entries into rows of the tables."""
-    rows = (places - arrays.address(ring.arrays["rows"])) // ring.layout.row_bytes
-    sides = (places - arrays.address(ring.arrays["sides"])) // ring.layout.side_bytes
-    in_rows, in_sides = (rows >= 0) & (rows < ring.slots), (sides >= 0) & (sides < len(ring.sides))
-    return (1 + rows) * in_rows + (1 + ring.slots + sides) * in_sides  # type: ignore[no-any-return]
+    def _put(self, table: Tensor, rows: Array, values: Any) -> None:
+        table.index_copy_(0, self._handle.ring.tables.send(rows.astype(np.int64)), values)

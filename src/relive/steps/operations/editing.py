@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from relive._arguments import whole
+from relive._arguments import integers, whole
 from relive._tensors import Array
 from relive.errors import FieldError
 from relive.steps.kernels import edit
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
+from relive.steps.operations.device import Edit
 from relive.steps.state import rebuild
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
@@ -18,11 +19,29 @@ from relive.steps.state.refusals import frozen, refusal
 from relive.steps.state.relayout import trimmed
 from relive.steps.state.settings import FIRST_ROOM, optional_count
 from relive.steps.values import casts
+from relive.steps.values.schema import Schema
+from relive.steps.values.tensors import SplitValues, lies_on
 
 
 @locked
-def update(handle: Handle, ids: Array, values: Mapping[str, Any]) -> int:
-    schema = handle.ring.schema
+def update(handle: Handle, ids: Any, values: Mapping[str, Any]) -> int:
+    ring = handle.ring
+    if not lies_on(ids, handle.device):
+        ids = integers("ids", ids)
+    shape = tuple(ids.shape)
+    found = _changes(ring.schema, values, shape, handle.device)
+    if handle.device is None:
+        return _update(handle, ids, found)
+    split = SplitValues(found, shape, ring.layout.resident, handle.device)
+    found, [ids] = split.fetch(ids)
+    ids, found = integers("ids", ids), found | ring.layout.stand_ins(split.words, shape)
+    return handle.completing(Edit(handle, ids, split.words), lambda: _update(handle, ids, found))
+
+
+def _changes(
+    schema: Schema, values: Mapping[str, Any], shape: tuple[int, ...], device: Any
+) -> dict[int, Any]:
+    """The value of each leaf that an update names, with one step's value repeated for all."""
     if not values:
         raise FieldError("update needs at least one field, as in update(ids, reward=rewards).")
     for name in schema.flag_names:
@@ -34,10 +53,18 @@ def update(handle: Handle, ids: Array, values: Mapping[str, Any]) -> int:
     found = schema.flatten(values, partial=True)
     for position, value in found.items():
         leaf = schema.leaves[position]
+        if lies_on(value, device):
+            if value.shape == leaf.shape:
+                found[position] = value.expand(shape + leaf.shape)
+            continue
         array = found[position] = casts.as_array(leaf.name, value)
         one_step = leaf.stack_shape if leaf.encoded and array.dtype == object else leaf.shape
         if array.shape == one_step:
-            found[position] = np.broadcast_to(array, ids.shape + one_step)
+            found[position] = np.broadcast_to(array, shape + one_step)
+    return found
+
+
+def _update(handle: Handle, ids: Array, found: dict[int, Any]) -> int:
     block = handle.ring.packer.join(found, ids.shape)
     handle.make_room_for(block)
     while True:
@@ -53,6 +80,12 @@ def update(handle: Handle, ids: Array, values: Mapping[str, Any]) -> int:
 
 @locked
 def remove(handle: Handle, ids: Array) -> int:
+    if handle.device is None:
+        return _remove(handle, ids)
+    return handle.completing(Edit(handle, ids, {}), lambda: _remove(handle, ids))
+
+
+def _remove(handle: Handle, ids: Array) -> int:
     ids = np.unique(ids)
     while (left := edit.remove(handle.ring.address, ids.tobytes())) == NEEDS_ROOM:
         handle.make_room(len(ids))

@@ -96,7 +96,10 @@ def nbytes_by_field(handle: Handle) -> dict[str, int]:
     sizes, layout = dict.fromkeys(ring.schema.tree, 0), ring.layout
     for position, place in layout.places.items():
         name = str(ring.schema.leaves[position].path[0])
-        sizes[name] += place.size * (ring.side_cells.top if place.role == NEXT else _rows(ring))
+        size = layout.resident[position].nbytes if position in layout.resident else 0
+        sizes[name] += (size + place.size) * (
+            ring.side_cells.top if place.role == NEXT else _rows(ring)
+        )
         if place.pool is not None and place.role != NEXT:
             frames, pages = (int(cells.head["taken"]) for cells in ring.pool_cells[place.pool])
             sizes[name] += frames * (FRAME.itemsize + 4)

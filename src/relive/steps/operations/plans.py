@@ -23,18 +23,17 @@ _new, _ndarray = object.__new__, np.ndarray
 class ReadPlan:
     """The block starts with the steps' ids and weights, and a batch's small arrays are views of it.
 
-    With `places`, only the reward is read, and the block also says where each step's own row,
-    last row and next_x lie.
+    `resident` leaves are not read. For them the block says where each step's own row, last row
+    and next_x lie.
     """
 
-    def __init__(
-        self, ring: Ring, selected: tuple[int, ...], shape: tuple[int, ...], places: bool
-    ) -> None:
-        schema = ring.schema
+    def __init__(self, ring: Ring, selected: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        schema, places = ring.schema, ring.tables is not None
         self.selected, self.shape, self.count = selected, shape, math.prod(shape)
         self.tree = selection.nested(schema, selected)
         self.sources = {position: source_of(ring, position) for position in selected}
-        self.positions = [p for p in selected if not places or p == schema.reward]
+        self.positions = [p for p in selected if p not in ring.layout.resident]
+        self.resident = [(p, self.sources[p]) for p in selected if p in ring.layout.resident]
         self.pooled = [p for p in self.positions if ring.layout.places[p].pool is not None]
         self._views: list[tuple[tuple[int, ...], np.dtype[Any], int]] = []
         self.nbytes = 0
@@ -131,14 +130,12 @@ def source_of(ring: Ring, position: int) -> int:
     return LAST_ROW if from_the_end else OWN_ROW
 
 
-def plan_for(
-    ring: Ring, selected: tuple[int, ...] | None, shape: tuple[int, ...], places: bool
-) -> ReadPlan:
+def plan_for(ring: Ring, selected: tuple[int, ...] | None, shape: tuple[int, ...]) -> ReadPlan:
     """The plan for the leaves at these positions, or for all."""
-    plan: ReadPlan | None = ring.plans.get((shape, selected, places))
+    plan: ReadPlan | None = ring.plans.get((shape, selected))
     if plan is None:
         if len(ring.plans) > _MOST_PLANS:
             ring.plans.clear()
         positions = selection.select(ring.schema, None) if selected is None else selected
-        plan = ring.plans[shape, selected, places] = ReadPlan(ring, positions, shape, places)
+        plan = ring.plans[shape, selected] = ReadPlan(ring, positions, shape)
     return plan

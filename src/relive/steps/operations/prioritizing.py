@@ -14,6 +14,7 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.rebuild import mass_fits
 from relive.steps.state.refusals import bad_priority, id_error, refusal
+from relive.steps.values.tensors import download
 
 
 def first_priorities(
@@ -31,6 +32,8 @@ def first_priorities(
 
 @unwinding
 def update(handle: Handle, ids: Any, given: Any) -> int:
+    if handle.ring.tables is not None:
+        ids, given = download([ids, given], handle.device)
     if type(ids) is not np.ndarray or ids.dtype != np.int64:
         ids = integers("ids", ids)
     values = _one_each("priorities", given, ids.shape)

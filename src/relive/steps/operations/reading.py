@@ -41,7 +41,7 @@ def window(n_step: Any, gamma: Any) -> tuple[int, float]:
 
 def _plan(handle: Handle, fields: Any, shape: tuple[int, ...], n_step: int = 1) -> ReadPlan:
     selected = None if fields is None else selection.select(handle.ring.schema, fields)
-    plan = plan_for(handle.ring, selected, shape, handle.mirror is not None)
+    plan = plan_for(handle.ring, selected, shape)
     if n_step != 1 and not plan.can_sum:
         raise FieldError("n_step sums 'reward', so it must be one array of float32 or float64.")
     return plan
@@ -55,7 +55,7 @@ def _split(
     if given is None:
         return plan, None
     offsets = Offsets(handle.ring, plan.selected, given, pad, n_step)
-    return plan_for(handle.ring, offsets.own, plan.shape, handle.mirror is not None), offsets
+    return plan_for(handle.ring, offsets.own, plan.shape), offsets
 
 
 def _read(
@@ -80,13 +80,13 @@ def _read(
 
 
 def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | None) -> Batch:
-    ring, on_device = handle.ring, handle.mirror is not None
+    ring = handle.ring
     attributes, arrays = _gather(handle, plan, block)
     tree, pooled, masks = plan.tree, plan.pooled, {}
     if offsets is not None:
         tree, found = offsets.tree, offsets.steps(handle, _ids(plan, block))
         for each, (ids, _) in found.items():
-            around = plan_for(ring, offsets.leaves[each], ids.shape, on_device)
+            around = plan_for(ring, offsets.leaves[each], ids.shape)
             steps = _block_of(around, ids)
             if not read(ring.address, around.address, steps, around.count, 1, 1.0, 0):
                 raise FormatError(DAMAGED)
@@ -94,16 +94,17 @@ def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | N
             pooled = pooled + around.pooled
         masks = {name: found[each][1].copy() for name, each in offsets.windows.items()}
     _fetch_frames(ring, pooled, arrays)
-    batch = Batch(tree_map(arrays.__getitem__, tree), *attributes, masks=masks)
-    return batch.to(handle.device) if on_device and (pooled or masks) else batch
+    if ring.tables is not None:
+        attributes, arrays, masks = ring.tables.upload(attributes, arrays, masks)
+    return Batch(tree_map(arrays.__getitem__, tree), *attributes, masks=masks)
 
 
 def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
     """The attributes in a block that has been read, and the array of each leaf by position."""
-    if handle.mirror is not None:
-        return handle.mirror.gather(handle.ring, plan, block)
-    views = plan.views(block)
-    arrays = dict(zip(plan.positions, views[6:], strict=True))
+    ring, views = handle.ring, plan.views(block)
+    arrays = dict(zip(plan.positions, views[6:], strict=False))
+    if plan.resident:
+        arrays |= ring.tables.gather(ring, views[-1], plan.resident, plan.shape)
     for position in plan.pooled:
         numbers = arrays[position]  # Only padding has no frames.
         if np.count_nonzero(numbers) != np.count_nonzero(views[3]) * numbers.shape[-1]:

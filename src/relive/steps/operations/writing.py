@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from relive._trees import leaves
 from relive.errors import ArgumentError, CutWarning
 from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
 from relive.steps.kernels.write import write
+from relive.steps.operations import device
 from relive.steps.operations.prioritizing import first_priorities
 from relive.steps.state.arrays import address
 from relive.steps.state.handle import Handle
@@ -19,10 +22,10 @@ from relive.steps.state.interrupts import unwinding
 from relive.steps.state.refusals import frozen
 from relive.steps.state.streams import DIRECT, stream_numbers
 from relive.steps.values.arguments import row_mask
-from relive.steps.values.layout import Layout
 from relive.steps.values.near_misses import warn, warn_of_near_misses
 from relive.steps.values.packing import Packer
 from relive.steps.values.schema import Schema, leading_shape
+from relive.steps.values.tensors import SplitValues, lies_on, without_values
 
 Values = Mapping[str, Any]
 Shape = tuple[int, ...]
@@ -82,8 +85,8 @@ def _skips_none(mask: Any, shape: Shape) -> bool:
 
 def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, stream: int) -> int:
     """The usual write: its first id, or a negative number if it needs the care of `_append`."""
-    packer = handle.ring.packer
-    if handle.rate is not None or not packer.positions or packer.encodes:
+    packer = handle.ring.quick_packer
+    if packer is None:
         return -1
     block = packer.pack(values, shape)
     if packer.schema.float_flags:
@@ -114,26 +117,89 @@ def _append(
     """Write steps whose leading axes are `shape`, and return their ids in that shape."""
     if 0 in shape and _would_guess(handle, values):
         return np.empty(shape, np.int64)
+    write_steps = _write_on_host if handle.device is None else _write_on_device
+    first, mask = write_steps(handle, values, shape, streams, mask, priority, online)
+    if mask is None:
+        return np.arange(first, first + math.prod(shape), dtype=np.int64).reshape(shape)
+    return np.where(mask, mask.cumsum(dtype=np.int64).reshape(shape) + (first - 1), -1)
+
+
+def _write_on_host(
+    handle: Handle,
+    values: Values,
+    shape: Shape,
+    streams: int | Array,
+    mask: Any,
+    priority: Any,
+    online: bool,
+) -> tuple[int, Array | None]:
+    """The first id, and the mask as an array."""
     mask = None if mask is None else row_mask(mask, shape)
     priorities = None if priority is None else first_priorities(handle, priority, shape, mask)
-    packer = handle.ring.packer
-    if not packer.positions:
-        packer = Packer(Layout(Schema.infer(values, len(shape), handle.ring.settings.overrides)))
+    packer = _schema_and_packer(handle, values, shape)[1]
     block = _checked_block(packer, values, shape, mask)
-    count = math.prod(shape)
-    written = count if mask is None else int(np.count_nonzero(mask))
-    with handle.rate_limited(written, writing=True):
-        if not handle.ring.schema.leaves:
-            handle.check_writable()
-            warn_of_near_misses(packer.schema.tree)
-            handle.fix_schema(packer.schema)
+    with handle.rate_limited(_written(shape, mask), writing=True):
+        _fix_schema(handle, packer.schema)
         if handle.ring.schema is not packer.schema:  # Another thread or process changed it.
             block = _checked_block(handle.ring.packer, values, shape, mask)
         cells = _cells(handle, streams, mask)
-        first = _write(handle, block, count, cells, priorities, online)
-    if mask is None:
-        return np.arange(first, first + count, dtype=np.int64).reshape(shape)
-    return np.where(mask, mask.cumsum(dtype=np.int64).reshape(shape) + (first - 1), -1)
+        return _write(handle, block, math.prod(shape), cells, priorities, online), mask
+
+
+def _write_on_device(
+    handle: Handle,
+    values: Values,
+    shape: Shape,
+    streams: int | Array,
+    mask: Any,
+    priority: Any,
+    online: bool,
+) -> tuple[int, Array | None]:
+    """The same, with one transfer: of the rewards and flags, and of where episodes are cut."""
+    count, is_there = math.prod(shape), lies_on(mask, handle.device)
+    if is_there:
+        row_mask(without_values(mask), shape)
+    if mask is not None and (not is_there or handle.rate):  # A rate limit counts the steps first.
+        mask, is_there = row_mask(mask, shape), False
+    with handle.rate_limited(_written(shape, None if is_there else mask), writing=True):
+        schema, packer = _schema_and_packer(handle, values, shape)
+        layout, found = packer.layout, schema.with_defaults(schema.flatten(values), shape)
+        split = SplitValues(found, shape, layout.resident, handle.device)
+        cells = _cells(handle, streams, None if is_there else mask)
+        differs = device.differences(
+            handle, layout, split.words, shape, cells, online, mask if is_there else None
+        )
+        found, (mask, priority, *cuts) = split.fetch(mask, priority, *differs.values())
+        priorities = None if priority is None else first_priorities(handle, priority, shape, mask)
+        found |= layout.stand_ins(split.words, shape)
+        found |= {position: cut.reshape(shape) for position, cut in zip(differs, cuts, strict=True)}
+        block = _checked_block(packer, schema.nest(found, schema.tree), shape, mask)
+        _fix_schema(handle, schema)
+        if is_there:
+            cells = _cells(handle, streams, mask)
+        store = device.appending(handle, split.words, mask)
+        change = partial(_write, handle, block, count, cells, priorities, online)
+        return handle.completing(store, change), mask
+
+
+def _written(shape: Shape, mask: Array | None) -> int:
+    return math.prod(shape) if mask is None else int(np.count_nonzero(mask))
+
+
+def _schema_and_packer(handle: Handle, values: Values, shape: Shape) -> tuple[Schema, Packer]:
+    """The buffer's own, or those that this first write would give it."""
+    ring = handle.ring
+    if ring.schema.leaves:
+        return ring.schema, ring.packer
+    schema = Schema.infer(values, len(shape), ring.settings.overrides)
+    return schema, Packer(replace(ring.settings, schema=schema).layout())
+
+
+def _fix_schema(handle: Handle, schema: Schema) -> None:
+    if not handle.ring.schema.leaves:
+        handle.check_writable()
+        warn_of_near_misses(schema.tree)
+        handle.fix_schema(schema)
 
 
 def _would_guess(handle: Handle, values: Values) -> bool:

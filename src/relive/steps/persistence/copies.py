@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relive._arguments import real, whole
-from relive._tensors import Array
+from relive._tensors import Array, torch_device
 from relive.errors import FormatError
 from relive.steps.operations import editing, walking
-from relive.steps.operations.device import Mirror
 from relive.steps.persistence import manifest
 from relive.steps.persistence.metadata import as_json
+from relive.steps.persistence.moving import moved, on_host
 from relive.steps.samplers import Sampler
 from relive.steps.state import arrays, rebuild
 from relive.steps.state import ring as rings
+from relive.steps.state.device import Tables
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.relayout import trimmed
@@ -34,9 +37,9 @@ def spans_in_use(ring: Ring) -> dict[str, list[arrays.Span]]:
     return {name: ring.spans(name) for name in ring.arrays if is_primary(name)}
 
 
-def describe(handle: Handle) -> dict[str, Any]:
+def describe(handle: Handle, ring: Ring) -> dict[str, Any]:
     """Everything but the arrays' bytes and the metadata, as JSON. The caller holds the lock."""
-    ring, state = handle.ring, handle.stored_state()
+    state = handle.stored_state()
     return {
         "settings": ring.settings.to_json(),
         "state": {name: state[name].item() for name in COUNTERS + TUNING},
@@ -94,17 +97,14 @@ def restore(
 
 def on_device(handle: Handle, device: Any) -> Handle:
     if device is not None:
-        handle.mirror = Mirror(device, handle.ring.settings)
+        handle.install(moved(handle.ring, torch_device(device)))
     return handle
 
 
-def _from_pieces(header: dict[str, Any], pieces: list[Piece]) -> Handle:
-    def fill(ring: Ring) -> None:
-        for name, start, piece in pieces:
-            ring.arrays[name][start : start + len(piece)] = piece
-        rebuild.derive(ring)
-
-    return restore(header, fill, proven=True)
+def _fill(pieces: list[Piece], ring: Ring) -> None:
+    for name, start, piece in pieces:
+        ring.arrays[name][start : start + len(piece)] = piece
+    rebuild.derive(ring)
 
 
 def _pieces(ring: Ring) -> list[Piece]:
@@ -117,21 +117,30 @@ def _pieces(ring: Ring) -> list[Piece]:
 
 @locked
 def duplicate(handle: Handle, keep_rate: bool = True, /) -> Handle:
-    """An independent copy in memory."""
-    header = describe(handle)
-    if not keep_rate:
-        header["settings"]["rate"] = None
-    header["metadata"] = deepcopy(handle.read_metadata())
-    return on_device(_from_pieces(header, _pieces(handle.ring)), handle.device)
+    """An independent copy, in memory or on the same device."""
+    handle.complete()
+    source, rate = handle.ring, handle.rate if keep_rate else None
+
+    def fill(ring: Ring) -> None:
+        _fill(_pieces(source), ring)
+        if handle.device is not None:
+            ring.tables = Tables(ring, source, share=False)
+
+    def place(settings: Settings, *others: Any) -> Handle:
+        return in_memory(replace(settings, rate=rate, device=handle.device), *others)
+
+    header = {**describe(handle, source), "metadata": deepcopy(handle.read_metadata())}
+    return restore(header, fill, proven=True, place=place)
 
 
 @locked
 def to_parts(handle: Handle) -> dict[str, Any]:
     """A buffer as plain values, for handing to another process."""
+    ring = on_host(handle)
     return {
-        **describe(handle),
+        **describe(handle, ring),
         "version": manifest.FORMAT.version,
-        "pieces": [(name, start, piece.copy()) for name, start, piece in _pieces(handle.ring)],
+        "pieces": [(name, start, piece.copy()) for name, start, piece in _pieces(ring)],
         "metadata": as_json(handle.read_metadata()),
         "device": handle.device and str(handle.device),
     }
@@ -139,7 +148,7 @@ def to_parts(handle: Handle) -> dict[str, Any]:
 
 def from_parts(parts: dict[str, Any]) -> Handle:
     manifest.FORMAT.migrate(parts, parts["version"], "This buffer")
-    return on_device(_from_pieces(parts, parts["pieces"]), parts["device"])
+    return on_device(restore(parts, partial(_fill, parts["pieces"]), proven=True), parts["device"])
 
 
 @unwinding

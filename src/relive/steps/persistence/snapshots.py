@@ -27,6 +27,7 @@ from relive.steps.persistence.chunks import (
 )
 from relive.steps.persistence.folder_locks import folder_in_use
 from relive.steps.persistence.metadata import as_json
+from relive.steps.persistence.moving import on_host
 from relive.steps.state import rebuild
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
@@ -48,8 +49,9 @@ def save(handle: Handle, given: Any) -> None:
             with Packs(folder) as packs:
                 with handle.lock:
                     metadata = as_json(handle.read_metadata())
-                    header = copies.describe(handle)
-                    chunks = _write_chunks(handle.ring, old, packs)
+                    ring = on_host(handle)
+                    header = copies.describe(handle, ring)
+                    chunks = _write_chunks(ring, old, packs)
                 packs.sync()
                 body = {**header, "metadata": metadata, "chunks": chunks}
                 manifest.write(folder / manifest.SNAPSHOT, body, durable=True)

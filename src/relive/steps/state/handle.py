@@ -11,6 +11,7 @@ from relive.steps.kernels.priorities import reweigh
 from relive.steps.samplers import Prioritized, Sampler, Uniform
 from relive.steps.state import arrays, encoded, locks, rebuild
 from relive.steps.state import ring as rings
+from relive.steps.state.device import Tables
 from relive.steps.state.interrupts import locked
 from relive.steps.state.rate_limiter import Admission
 from relive.steps.state.refusals import frozen
@@ -33,7 +34,7 @@ class Handle:
     def __init__(self, ring: Ring, streams: Streams, sampler: Sampler | None) -> None:
         self.streams = streams
         self.rate = ring.settings.rate
-        self.mirror: Any = None
+        self._unfinished: Callable[[], None] | None = None
         self.metadata: dict[str, Any] = {}
         self._make_lock()
         self.install(ring)
@@ -48,9 +49,11 @@ class Handle:
 
     @property
     def device(self) -> Any:
-        return self.mirror and self.mirror.device
+        return self.ring.settings.device
 
     def install(self, ring: Ring) -> None:
+        if ring.settings.device is not None and ring.tables is None:
+            ring.tables = Tables(ring, self.ring)
         ring.record["streams"] = self.streams.address
         self.ring = ring
 
@@ -74,6 +77,21 @@ class Handle:
         with self.lock:
             if self.ring.state["dirty"]:
                 rebuild.rederive(self.ring)
+            self.complete()
+            self._unfinished = None
+
+    def completing(self, on_device: Callable[[], None], change: Callable[[], int]) -> int:
+        """Change the ring and then the device, which `unwind` finishes if an interrupt comes."""
+        self._unfinished = on_device
+        try:
+            return change()
+        finally:
+            on_device()
+            self._unfinished = None
+
+    def complete(self) -> None:
+        if self._unfinished is not None:
+            self._unfinished()
 
     def stored_state(self) -> Any:
         """The counters that a copy or a snapshot takes over."""

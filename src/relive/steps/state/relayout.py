@@ -39,21 +39,16 @@ def relaid(ring: Ring, settings: Settings) -> Ring:
 
 
 def _copy_rows(old: Ring, new: Ring) -> None:
-    head, end = int(old.state["head"]), old.layout.end
-    added = new.schema.leaves[len(old.schema.leaves) :]
+    end, added = old.layout.end, new.layout.schema.leaves[len(old.schema.leaves) :]
     stored = (np.int32(1).tobytes() if leaf.is_text else leaf.default or b"" for leaf in added)
     defaults = np.frombuffer(b"".join(stored), np.uint8)
     source, target = (ring.arrays["rows"].reshape(ring.slots, -1) for ring in (old, new))
-    step_id = max(int(old.state["oldest"]), head - new.slots + 1)
-    while step_id < head:
-        here, there = step_id % old.slots, step_id % new.slots
-        count = min(head - step_id, old.slots - here, new.slots - there)
+    for here, there, count in old.moves_to(new):
         target[there : there + count, :end] = source[here : here + count, :end]
         target[there : there + count, end : new.layout.end] = defaults
         if old.settings.prioritized:
             taken = old.arrays["priorities"][8 * here : 8 * (here + count)]
             new.arrays["priorities"][8 * there : 8 * (there + count)] = taken
-        step_id += count
 
 
 def trimmed(ring: Ring) -> Ring:

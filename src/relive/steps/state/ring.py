@@ -1,6 +1,6 @@
 """`Ring`: a buffer's named arrays, and the record through which kernels find them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +17,6 @@ from relive.steps.kernels.rows import JOURNAL_ENTRIES
 from relive.steps.state import arrays
 from relive.steps.state.arrays import Cells, Span, address
 from relive.steps.state.settings import Settings
-from relive.steps.values.layout import Layout
 from relive.steps.values.packing import Packer
 
 _FEW = 64
@@ -34,7 +33,7 @@ def is_primary(name: str) -> bool:
 
 def array_sizes(settings: Settings, least: Mapping[str, int]) -> dict[str, int]:
     """The bytes that each array needs, where those that grow must have at least `least`."""
-    layout = Layout(settings.schema)
+    layout = settings.layout()
     slots = settings.room + 1 if settings.schema.leaves else 1
     sides = max(min(_FEW, 2 * slots + 1), -(-least.get("sides", 0) // layout.side_bytes))
     sizes = {
@@ -79,8 +78,10 @@ class Ring:
         provide: Callable[[str, int], Array],
     ) -> None:
         self.settings, self.schema = settings, settings.schema
-        self.layout = layout = Layout(self.schema)
+        self.layout = layout = settings.layout()
         self.packer = Packer(layout)
+        needs_care = settings.rate or settings.device or layout.encoded or not self.schema.leaves
+        self.quick_packer = None if needs_care else self.packer
         self.arrays = {name: provide(name, nbytes)[:nbytes] for name, nbytes in sizes.items()}
         self.slots = sizes["rows"] // layout.row_bytes
         self.state = self.arrays["state"].view(STATE)[0]
@@ -91,6 +92,7 @@ class Ring:
         self.all_cells = [self.side_cells, *(cells for two in self.pool_cells for cells in two)]
         self.log = self.arrays["log"].view(np.int64)
         self.pooled = True if layout.pools else None
+        self.tables: Any = None  # With a device, its `Tables`.
         self.plans: dict[Any, Any] = {}
         self.rules: dict[Any, Any] = {}
         self.episode_list: tuple[int, tuple[Array, Array]] = -1, (self.log[:0], self.log[:0])
@@ -196,6 +198,16 @@ class Ring:
         stop = start + end - first
         spans = [(start, min(stop, self.slots)), (0, stop - self.slots)]
         return [(start, stop) for start, stop in spans if start < stop]
+
+    def moves_to(self, new: "Ring") -> Iterator[tuple[int, int, int]]:
+        """The runs of steps that fit in `new`: a slot here, a slot there, and how many."""
+        head = int(self.state["head"])
+        step_id = max(int(self.state["oldest"]), head - new.slots + 1)
+        while step_id < head:
+            here, there = step_id % self.slots, step_id % new.slots
+            count = min(head - step_id, self.slots - here, new.slots - there)
+            yield here, there, count
+            step_id += count
 
     def spans(self, name: str) -> list[Span]:
         """The bytes of an array that hold anything."""

@@ -7,6 +7,7 @@ from relive._arguments import whole
 from relive.errors import ArgumentError, CapacityError
 from relive.steps.rate import RateLimit
 from relive.steps.values.fields import Field, Leaf, field_to_json
+from relive.steps.values.layout import Layout
 from relive.steps.values.schema import Schema
 
 MAX_CAPACITY = 2**30 - 2
@@ -17,7 +18,10 @@ FIRST_ROOM = 1023
 
 @dataclass(frozen=True)
 class Settings:
-    """`room` is the capacity or, where that is `None`, how many ids fit before the ring grows."""
+    """`room` is the capacity or, where that is `None`, how many ids fit before the ring grows.
+
+    The `device` is not stored: whoever loads a buffer chooses one.
+    """
 
     capacity: int | None
     room: int
@@ -26,6 +30,7 @@ class Settings:
     rate: RateLimit | None = None
     overrides: dict[str, Field] = field(default_factory=dict)
     schema: Schema = field(default_factory=Schema)
+    device: Any = None
 
     def __post_init__(self) -> None:
         if self.room > MAX_CAPACITY:
@@ -39,6 +44,15 @@ class Settings:
                 f"min_size is {self.rate.min_size}, which a capacity of {self.capacity} never "
                 "reaches. Lower min_size or raise the capacity."
             )
+        for name, given in self.overrides.items() if self.device is not None else ():
+            if given.compress != "jpeg" and (given.compress or given.stack_axis is not None):
+                raise ArgumentError(
+                    f"device= keeps every value whole, so '{name}' cannot be stacked or "
+                    "compressed. Keep the buffer in memory, and move each batch with batch.to."
+                )
+
+    def layout(self) -> Layout:
+        return Layout(self.schema, self.device is not None)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -11,7 +11,7 @@ from relive.errors import FieldError
 from relive.steps.kernels.memory import CACHE_LINE
 from relive.steps.kernels.records import HEADER, LEAF, NEXT, PAIRED, PLAIN, VALUE_BYTES
 from relive.steps.values.fields import Leaf
-from relive.steps.values.schema import Schema, twin
+from relive.steps.values.schema import Schema
 
 LARGEST_IN_ROW = 768
 MAX_LEAF_BYTES = 2**30
@@ -45,39 +45,56 @@ class PoolShape:
 
 
 class Layout:
-    """Each x that has a next_x comes first, so that a side entry is laid out like a row's start."""
+    """Each x that has a next_x comes first, so that a side entry is laid out like a row's start.
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+    `on_device`, the `resident` leaves lie elsewhere, and `schema` has stand-ins for them.
+    """
+
+    def __init__(self, schema: Schema, on_device: bool = False) -> None:
+        self.resident = _resident(schema) if on_device else {}
+        self.resident_pairs = [pair for pair in schema.pairs if pair[0] in self.resident]
+        for own, following in schema.pairs:
+            if schema.leaves[own].field != schema.leaves[following].field:
+                raise FieldError(
+                    f"'{schema.leaves[following].name}' differs from '{schema.leaves[own].name}'."
+                )
+        self.schema = schema = self._with_stand_ins(schema) if self.resident else schema
         self.places: dict[int, Place] = {}
         self.pools: list[PoolShape] = []
         self.end = HEADER
         for position in schema.positions(schema.paired):
             self._place(position, PAIRED)
         self.pair_bytes = self.end - HEADER
-        following = schema.positions(f"next_{name}" for name in schema.paired)
+        following = {position for _, position in schema.pairs}
         for position in range(len(schema.leaves)):
             if position not in self.places and position not in following:
                 self._place(position, PLAIN)
-        by_path = {leaf.path: position for position, leaf in enumerate(schema.leaves)}
-        for position in following:
-            leaf = schema.leaves[position]
-            own = by_path[twin(leaf.path)]
-            if schema.leaves[own].field != leaf.field:
-                raise FieldError(f"'{leaf.name}' differs from '{schema.leaves[own].name}'.")
+        for own, position in schema.pairs:
             self.places[position] = replace(self.places[own], role=NEXT)
         aligned = round_up(self.end, CACHE_LINE)
         self.row_bytes = aligned if aligned <= 1.25 * self.end else round_up(self.end, 8)
         self.side_bytes = round_up(HEADER + self.pair_bytes, 8)
         self.encoded = any(pool.encoded for pool in self.pools)
 
+    def _with_stand_ins(self, schema: Schema) -> Schema:
+        """An x stands in as a bool: whether it differs from the next_x before it. That next_x is
+        always False, so the kernels cut episodes just where the real values would make them.
+        Other leaves take no room.
+        """
+        leaves = list(schema.leaves)
+        paired = {position for pair in self.resident_pairs for position in pair}
+        for position, leaf in self.resident.items():
+            _check_size(leaf)
+            leaves[position] = Leaf(leaf.path, () if position in paired else (0,), np.dtype(bool))
+        return Schema(leaves)
+
+    def stand_ins(self, positions: Iterable[int], leading: tuple[int, ...]) -> dict[int, Array]:
+        """What a write gives the kernels for these resident leaves, where nothing differs."""
+        return {p: np.zeros(leading + self.schema.leaves[p].shape, bool) for p in positions}
+
     def _place(self, position: int, role: int) -> None:
         leaf = self.schema.leaves[position]
-        if leaf.nbytes > MAX_LEAF_BYTES:
-            raise FieldError(
-                f"'{leaf.name}' takes {leaf.nbytes:,} bytes a step, and the limit is "
-                f"{MAX_LEAF_BYTES:,}. If this is many steps, write them with extend."
-            )
+        _check_size(leaf)
         leaf.check_encodable()
         size, pool = leaf.nbytes, None
         if self._is_pooled(leaf):
@@ -111,6 +128,25 @@ class Layout:
         table = np.array(records, LEAF)
         table["twin"] = [twins.get(record[:2], 0) for record in records]
         return table
+
+
+def _resident(schema: Schema) -> dict[int, Leaf]:
+    """The leaves whose home is a device: not texts, JPEG files, or what a draw needs."""
+    needed = {*schema.flag_names, *(["reward"] if schema.reward is not None else [])}
+    needed |= {f"next_{name}" for name in needed.intersection(schema.paired)}
+    return {
+        position: leaf
+        for position, leaf in enumerate(schema.leaves)
+        if leaf.nbytes and not leaf.encoded and leaf.path[0] not in needed
+    }
+
+
+def _check_size(leaf: Leaf) -> None:
+    if leaf.nbytes > MAX_LEAF_BYTES:
+        raise FieldError(
+            f"'{leaf.name}' takes {leaf.nbytes:,} bytes a step, and the limit is "
+            f"{MAX_LEAF_BYTES:,}. If this is many steps, write them with extend."
+        )
 
 
 def _pool_shape(leaf: Leaf, offset: int, paired: bool) -> PoolShape:

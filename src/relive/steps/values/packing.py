@@ -44,7 +44,7 @@ class Packer:
         self.schema = layout.schema
         self.positions = list(layout.places)
         self.layout, self.encodes = layout, layout.encoded
-        self._flat = all(len(leaf.path) == 1 for leaf in self.schema.leaves)
+        self._flat = self.schema.is_flat
         self._recipes: dict[tuple[int, ...], list[tuple[Any, ...]]] = {}
 
     def pack(self, values: Mapping[Any, Any], leading: tuple[int, ...]) -> bytes:
@@ -66,10 +66,7 @@ class Packer:
         return self._pack_slowly(values, leading)
 
     def _pack_slowly(self, values: Mapping[str, Any], leading: tuple[int, ...]) -> bytes:
-        found = self.schema.flatten(values)
-        for position, leaf in enumerate(self.schema.leaves):
-            if position not in found:
-                found[position] = np.broadcast_to(leaf.default_value, leading + leaf.shape)
+        found = self.schema.with_defaults(self.schema.flatten(values), leading)
         return self.join({position: found[position] for position in self.positions}, leading)
 
     def join(self, values: Mapping[int, Any], leading: tuple[int, ...]) -> bytes:

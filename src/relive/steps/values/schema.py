@@ -13,6 +13,7 @@ from relive._tensors import Array, is_tensor
 from relive.errors import ArgumentError, FieldError
 from relive.steps.values import casts
 from relive.steps.values.fields import Field, Leaf, Path, dotted
+from relive.steps.values.tensors import without_values
 
 
 class Schema:
@@ -25,6 +26,7 @@ class Schema:
         )
         self.paired = paired_names(self.tree)
         self.reward = self.position("reward")
+        self.is_flat = all(len(leaf.path) == 1 for leaf in self.leaves)
 
     @staticmethod
     def infer(
@@ -74,6 +76,13 @@ class Schema:
                 raise nan_flag(name)
 
     @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The position of each leaf of an x, with that of its twin in next_x."""
+        by_path = {leaf.path: position for position, leaf in enumerate(self.leaves)}
+        following = self.positions(f"next_{name}" for name in self.paired)
+        return [(by_path[twin(self.leaves[position].path)], position) for position in following]
+
+    @cached_property
     def float_flags(self) -> list[str]:
         floats = [leaf.name for leaf in self.leaves if leaf.dtype.kind == "f"]
         return [name for name in self.flag_names if name in floats]
@@ -108,9 +117,17 @@ class Schema:
     def flatten(self, values: Mapping[str, Any], *, partial: bool = False) -> dict[int, Any]:
         """The value given for each leaf, by position. Only a leaf with a default may be absent.
 
-        With `partial`, any field and any key of a dict may be absent.
+        With `partial`, any field and any key of a dict may be absent, and names may be dotted.
         """
+        if self.is_flat and type(values) is dict and values.keys() == self.tree.keys():
+            return {position: values[name] for name, position in self.tree.items()}
         found: dict[int, Any] = {}
+        if partial:
+            values = dict(values.items())
+            for name in [name for name in values if name not in self.tree]:
+                if path := isinstance(name, str) and _trees.path_to(self.tree, name):
+                    node = _trees.part(self.tree, name)
+                    self._collect(node, values.pop(name), tuple(path), found, partial)
         self._collect(self.tree, values, (), found, partial)
         return found
 
@@ -118,6 +135,8 @@ class Schema:
         self, node: Any, value: Any, path: Path, found: dict[int, Any], partial: bool
     ) -> None:
         if isinstance(node, int):
+            if node in found:
+                raise FieldError(f"'{dotted(path)}' is given twice. Leave one of them out.")
             found[node] = value
             return
         if isinstance(node, tuple):
@@ -142,6 +161,13 @@ class Schema:
                     f"'{dotted((*path, key))}' is missing. Every write needs all of "
                     f"{_listed(self.leaves)}."
                 )
+
+    def with_defaults(self, found: dict[int, Any], leading: tuple[int, ...]) -> dict[int, Any]:
+        """What `flatten` found in a write, and the default of each leaf that it lacks."""
+        for position, leaf in enumerate(self.leaves if len(found) < len(self.leaves) else ()):
+            if position not in found:
+                found[position] = np.broadcast_to(leaf.default_value, leading + leaf.shape)
+        return found
 
     def nest(
         self, arrays: Sequence[Any] | Mapping[int, Any], names: Iterable[str]
@@ -170,10 +196,10 @@ def leading_shape(values: Mapping[str, Any], axes: int) -> tuple[int, ...]:
     first = next(iter(values.values()), None)
     if type(first) is np.ndarray and first.ndim >= axes:
         return first.shape[:axes]
+    if is_tensor(first) and len(shape := first.shape) >= axes:  # type: ignore[union-attr]
+        return tuple(shape)[:axes]
     for path, value in _trees.leaves(values, strict=True):
-        shape = (
-            tuple(value.shape) if is_tensor(value) else casts.as_array(dotted(path), value).shape
-        )
+        shape = casts.as_array(dotted(path), without_values(value)).shape
         if len(shape) < axes and shape != (0,):
             raise _no_leading_axes(path, shape, axes)
         return (*shape, 0)[:axes]
@@ -195,7 +221,7 @@ def twin(path: Path) -> Path:
 
 
 def _first_leaf(path: Path, value: Any, leading_axes: int) -> Leaf:
-    array = casts.as_array(dotted(path), value)
+    array = casts.as_array(dotted(path), without_values(value))
     if array.ndim < leading_axes:
         raise _no_leading_axes(path, array.shape, leading_axes)
     dtype = np.dtype(np.float32) if path[0] == "reward" else casts.natural_dtype(value, array)
