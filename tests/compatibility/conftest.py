@@ -5,7 +5,7 @@ import pytest
 
 from tests.episodes.conftest import cluster  # noqa: F401
 
-FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+FORMATS = sorted(path.parent for path in Path(__file__).parent.glob("format-*/store.db"))
 assert FORMATS, "The stored containers are missing."
 
 

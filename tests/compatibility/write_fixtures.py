@@ -1,6 +1,6 @@
 """Writes the containers that every later version must open.
 
-    python -m tests.compatibility.write_fixtures tests/compatibility/format-N
+    python -m tests.compatibility.write_fixtures tests/compatibility/format-N [NAME ...]
 
 Run it once for each new format, and keep the older folders as they are: they stand for users' data.
 It writes only what the folder lacks. To add to an old one, put that release's `src` on PYTHONPATH.
@@ -80,6 +80,34 @@ def write_snapshot(folder):
     buffer.add_field("cost", 1.5)
     buffer.update([5], cost=2.5)
     buffer.save(folder)
+
+
+def photo(t, side=120):
+    """A ramp whose blue rises with `t`. Its grain takes a JPEG file past one page of the heap."""
+    y, x = np.mgrid[:side, :side]
+    grain = (x * x * 31 + y * y * 17 + x * y * 7) % 41
+    return (np.stack([x, y, np.full_like(x, 20 * t)], axis=-1) + grain[..., None]).astype(np.uint8)
+
+
+def robot_step(t):
+    def obs(t):
+        wrist = np.stack([photo(t, 16)[..., 2], photo(t + 1, 16)[..., 2]])
+        return {"camera": photo(t), "wrist": wrist, "note": f"{t} "}
+
+    task = "plié le linge 🧺 " * 100 if t < 3 else ""  # Several pages, and none.
+    return {"obs": obs(t), "next_obs": obs(t + 1), "task": task, "terminated": t == 2}
+
+
+def robot_buffer(path=None):
+    """Since version 2: fields of JPEG and of text. Step t has id t, and step 0 is evicted."""
+    fields = {
+        "obs.camera": relive.Field(compress="jpeg", quality=100),
+        "obs.wrist": relive.Field(compress="jpeg", stack_axis=0),
+    }
+    buffer = relive.ReplayBuffer(4, fields=fields, path=path, seed=0)
+    for t in range(5):
+        buffer.add(robot_step(t))
+    return buffer
 
 
 def write_store(path):
@@ -222,6 +250,8 @@ WRITERS = {
     "uniform-snapshot": write_uniform,
     "mapped": filled_buffer,
     "killed": write_killed,
+    "robot-snapshot": lambda folder: robot_buffer().save(folder),
+    "robot-mapped": robot_buffer,
     "sharded": write_sharded,
     "store.db": write_store,
     "store.sql": write_postgresql,
@@ -233,6 +263,6 @@ WRITERS = {
 if __name__ == "__main__":
     target = Path(sys.argv[1])
     target.mkdir(exist_ok=True)
-    for name, write in WRITERS.items():
+    for name in sys.argv[2:] or WRITERS:
         if not (target / name).exists():
-            write(target / name)
+            WRITERS[name](target / name)
