@@ -20,8 +20,8 @@ class Estimate:
 
     Attributes:
         value: The estimate.
-        interval: Its bootstrap interval, `(low, high)`. It is infinite where there is only one
-            episode or step to resample.
+        interval: `(low, high)`, a percentile bootstrap over episodes; over steps for the reward per
+            step of a log with no ends. It is infinite where there is only one to resample.
         effective_size: `sum(w)**2 / sum(w**2)` over the importance weights, out of `size`;
             `None` for the direct method, which has no weights.
         size: The steps that were used or, for an estimate of the return, the episodes.

@@ -38,7 +38,8 @@ def inverse_propensity(
 
     `policy` maps a `Batch` to probabilities of shape (steps, actions), or to the probability or
     density of each logged action. `logged` names the field with the logging policy's, or is a
-    function too. A weight above `max_weight` is lowered to it.
+    function too. A weight above `max_weight` is lowered to it. `confidence`, `resamples` and `seed`
+    are those of the interval's bootstrap.
     """
     bootstrap = Bootstrap(confidence, resamples, seed)
     gamma = None if gamma is None else real("gamma", gamma, 0, 1)
