@@ -30,13 +30,6 @@ def _real(value: Expression) -> Expression:
     return sa.cast(value, Real)
 
 
-def _sums(row: Any) -> list[Expression]:
-    return [
-        *(func.count(), func.count(row.success), func.sum(row.success)),
-        *(func.count(row.reward), func.sum(row.reward), func.sum(_real(row.length))),
-    ]
-
-
 @statement
 def _totals(plan: Plan, by: tuple[str, ...]) -> Query:
     values = []
@@ -48,32 +41,16 @@ def _totals(plan: Plan, by: tuple[str, ...]) -> Query:
     rows = sa.select(*values, column.success, column.reward, column.length)
     row = rows.where(*plan.where()).subquery().c
     shared = list(row)[: len(by)]
-    query = sa.select(*shared, *_sums(row)).group_by(*shared)
+    sums = [
+        *(func.count(), func.count(row.success), func.sum(row.success)),
+        *(func.count(row.reward), func.sum(row.reward), func.sum(_real(row.length))),
+    ]
+    query = sa.select(*shared, *sums).group_by(*shared)
     return query.order_by(*(value.nulls_last() for value in shared))
 
 
-@statement
-def _totals_of_holders() -> Query:
-    """A label's index lists its holders value by value, so they need no sorting."""
-    query = sa.select(func.min(labels.c.episode).label("seq"), *_sums(column))
-    query = query.join_from(labels, episodes, labels.c.episode == column.seq)
-    totals = query.where(labels.c.name == param("field", Bytes)).group_by(labels.c.key).subquery()
-    value = value_of("", "field", totals).label("value")
-    return sa.select(value, *list(totals.c)[1:]).order_by(value)
-
-
 def _totals_by(selection: Selection, *fields: Field) -> list[Row]:
-    """For each combination of stored values under `fields`: those, then the `_sums`."""
-    if (
-        len(fields) == 1
-        and not fields[0].column
-        and selection.is_exact
-        and selection.shape == ALWAYS
-    ):
-        rows = selection.tx.rows(_totals_of_holders(), field=keys.text(fields[0].name))
-        if sum(row[1] for row in rows) < selection.tx.state.episodes:
-            rows.append((None, *_totals_by(selection.having(fields[0], None))[0]))
-        return rows
+    """For each combination of stored values under `fields`: those, then what `_summary` takes."""
     plan, values = selection.in_sql()
     names = {f"field{place}": keys.text(field.name) for place, field in enumerate(fields)}
     return selection.tx.rows(_totals(plan, tuple(it.column for it in fields)), **values, **names)
@@ -145,8 +122,6 @@ _square = sa.case(
     else_=_deviation * _deviation,
 )
 _VARIANCE = Statement(sa.select(func.avg(_square)).where(column.quality.is_not(None)))
-
-
 _HOLDERS = Statement(
     sa.select(func.count()).where(labels.c.name == param("name", Bytes)).group_by(labels.c.key)
 )
