@@ -24,6 +24,7 @@ from relive.formats.steps import (
     d3rlpy,
     d4rl,
     jsonl,
+    lerobot,
     minari,
     npz,
     parquet,
@@ -32,6 +33,7 @@ from relive.formats.steps import (
 )
 
 STEPS = (
+    lerobot.FORMAT,
     minari.FORMAT,
     d3rlpy.FORMAT,
     robomimic.FORMAT,
