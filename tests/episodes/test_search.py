@@ -11,7 +11,7 @@ from relive import ArgumentError, EpisodeStore, F, FilterError, FilterWarning, r
 from relive.episodes.filters import scan
 from tests.support import real_data
 
-CALLS = [{"function": {"name": "bash"}}]
+CALLS = [{"function": {"name": "bash", "arguments": '{"command": "ls"}'}}]
 
 
 def test_the_answers_on_tau_bench(store):
@@ -76,6 +76,10 @@ def named(store):
         ("calls.function.name != 'a'", r"Did you mean F\.steps\.calls"),
         ("steps.call.function.name != 'a'", "Did you mean 'steps.calls.function.name'"),
         ("steps.calls.function.nmae != 'a'", "Did you mean 'steps.calls.function.name'"),
+        ("steps.calls.name != 'a'", "Did you mean 'steps.calls.function.name'"),
+        ("steps.function.name != 'a'", "Did you mean 'steps.calls.function.name'"),
+        ("tools.name != 'a'", "Did you mean 'tools.function.name'"),
+        ("steps.calls.function.arguments.command != 'a'", r"JSON text, use contains\(\)"),
         ("tool.function.name != 'a'", "Did you mean 'tools.function.name'"),
         ("tools.fuction.name != 'a'", "Did you mean 'tools.function.name'"),
     ],
@@ -116,6 +120,15 @@ def test_remove_refuses_a_literal_of_another_kind(named, where):
     with pytest.raises(FilterError, match="cannot be compared"):
         named.remove(where)
     assert named.count(where) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_arguments_that_are_a_dict_can_be_entered(store):
+    store.add(task="t", steps=[{"call": {"arguments": {"command": "ls"}}}])
+    arguments = F.steps.call.arguments
+    assert (store.count(arguments.command == "ls"), store.count(arguments.path == "ls")) == (1, 0)
+    with pytest.raises(FilterError, match="no index"):
+        store.count("steps[0].call is None")
 
 
 def test_remove_enters_lists(named):

@@ -128,7 +128,11 @@ class Names:
             if field.name.partition(".")[0] in ("steps", "tags") or field.name in COLUMNS:
                 yield f"No step has had the key {field.name!r}. In steps.any(), names are keys."
                 return
-        if meant := next((it for it in known if _is_near(name, it)), None):
+            call, dot, _ = name.partition(".arguments.")
+            if f"{call}.arguments" in known and not any(it.startswith(call + dot) for it in known):
+                yield f"No {call}.arguments has had keys. If they are JSON text, use contains()."
+                return
+        if meant := next((it for it in known if _is_near(name, it) or _skips(name, it)), None):
             yield f"This store has never seen {name!r}. Did you mean {meant!r}?"
 
 
@@ -150,6 +154,13 @@ def _names_in_lists(tx: Transaction, tags: list[str]) -> list[str]:
     seqs = [seq for tag in tags for seq in indexes.list_holders(tx, tag, _LISTS_READ)]
     held = [packed.unpack().tags for packed in fetching.fetch(tx, seqs, steps=False)]
     return sorted(map(keys.decode, step_index.key_paths(held)))
+
+
+def _skips(given: str, known: str) -> bool:
+    """Whether a dotted path is another with a part left out, as `tool_calls.name` is."""
+    parts = known.split(".")
+    shorter = (".".join(parts[:place] + parts[place + 1 :]) for place in range(len(parts) - 1))
+    return "." in given.removeprefix("steps.") and given in shorter
 
 
 def _is_near(given: str, known: str) -> bool:

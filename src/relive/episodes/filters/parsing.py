@@ -99,7 +99,7 @@ def _condition(node: ast.expr, depth: int) -> Filter:
             return compare((_name(owner),), method, *map(_value, args))
         case ast.Name() | ast.Attribute() | ast.Subscript():
             return compare((_name(node),), "==", True)
-    raise _unexpected(node, "a comparison such as level >= 2")
+    raise _unexpected(node, "a comparison such as level >= 2, or steps.any(role == 'user')")
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> Filter:
@@ -125,6 +125,8 @@ def _name(node: ast.expr) -> str:
             if isinstance(node, ast.Attribute) and name.startswith("__"):
                 raise _unexpected(node, "a name")
             return name if _name_is_root(owner) else f"{_name(owner)}.{name}"
+        case ast.Subscript():
+            raise _unexpected(node, "a name with no index, since a dot enters a list")
     raise _unexpected(node, "a name")
 
 
