@@ -90,3 +90,10 @@ def test_the_atari_dqn_resumes_its_weights_and_its_buffer_together_after_a_kill(
     assert len(resumed) == len(killed) + 40
     assert resumed.get(killed.ids, n_step=3) == killed.get(killed.ids, n_step=3)
     assert resumed.priorities(killed.ids).std() > 0
+
+
+def test_the_robot_imitates_and_gains_from_online_steps():
+    output = output_of(EXAMPLES / "robot.py")
+    offline = number_after("offline: misses by", output)
+    assert offline < 400  # A hand that stays still misses by about 830.
+    assert number_after("online steps: misses by", output) < offline / 2
