@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,17 @@ def test_every_row_comes_with_its_frames_and_its_task(tmp_path, version, kind, c
         assert buffer.fields[f"obs.images.{key}"].compress == "jpeg"
     assert "next_obs" not in batch
     assert (buffer.metadata["fps"], buffer.metadata["robot_type"]) == (10, "arm")
+
+
+def test_a_data_set_that_lerobot_itself_recorded():
+    """`LeRobotDataset.create` was given `picture(row)` for both cameras, and the row as state."""
+    buffer, said = read(Path(__file__).with_name("lerobot-0.4.4"))
+
+    batch = buffer.get(buffer.ids)
+    assert (said, lengths(buffer)) == ("", [5, 7, 4])
+    assert top(buffer) == shown(batch["obs.images.pic"]) == ROWS
+    assert batch["obs.state"][:, 0].tolist() == (-batch["action"][:, 0]).tolist() == ROWS
+    assert batch["task"].tolist() == [sets.TASKS[episode % 2] for episode in sets.EPISODE]
 
 
 @VERSIONS
