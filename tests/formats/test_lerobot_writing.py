@@ -130,6 +130,7 @@ def test_only_a_data_sets_own_files_are_replaced(tmp_path):
     written(buffer, root, fps=5, task="Go.")
     assert (len(read(root)), (root / "videos").exists()) == (6, False)
 
-    (root / "README.md").write_text("Mine.")
-    with pytest.raises(ArgumentError, match="Choose a new folder"):
-        written(buffer, root, fps=5, task="Go.")
+    (root / "meta/modality.json").write_text("{}")
+    for target in (root, root / "data", root / "meta/modality.json"):
+        with pytest.raises(ArgumentError, match=r"would delete .* Choose a new folder"):
+            written(buffer, target, fps=5, task="Go.")

@@ -79,9 +79,11 @@ def _export(commands: Any) -> None:
         commands,
         ("export", "exporting"),
         "write a buffer or a store to a file",
-        "Steps: parquet, csv, npz or minari. Episodes: jsonl or parquet, csv for a summary, "
-        "or a training set for TRL: sft, dpo or kto. A final .gz, .bz2, .xz or .zst compresses.",
+        "Steps: parquet, csv, npz, minari or lerobot. Episodes: jsonl or parquet, csv for a "
+        "summary, or a training set for TRL: sft, dpo or kto. A final .gz, .bz2, .xz or .zst "
+        "compresses.",
         "run steps.parquet",
+        "run cups/ --format lerobot --fps 30 --task 'Stack the cups.'",
         "runs.db episodes.jsonl.zst",
         "runs.db sft.jsonl --format sft --where 'success == True'",
     )
@@ -96,6 +98,15 @@ def _export(commands: Any) -> None:
     )
     _add_where(command)
     _add_json(command)
+    robot = command.add_argument_group("writing a LeRobot data set")
+    robot.add_argument("--fps", metavar="N", type=float, help="steps in a second, if not known")
+    robot.add_argument("--task", metavar="TEXT", help="the instruction, if the steps have none")
+    robot.add_argument("--robot-type", metavar="NAME", help="the robot's name")
+    robot.add_argument(
+        "--videos",
+        action=argparse.BooleanOptionalAction,
+        help="cameras as videos, or as exact images (default: videos of JPEG fields)",
+    )
     _add_reading(command, "--from")
 
 

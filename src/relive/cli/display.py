@@ -22,6 +22,8 @@ _SPELLINGS = {
     "transitions=False": "--no-transitions",
     "capacity=": "--capacity N",
     "images=True": "--images",
+    "fps=": "--fps N",
+    "task=": "--task TEXT",
 }
 
 

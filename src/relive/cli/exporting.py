@@ -13,6 +13,8 @@ from relive.formats import (
     write_with_report,
 )
 
+_WRITE_OPTIONS = ("where", "images", "fps", "task", "robot_type", "videos")
+
 
 def run(options: Namespace) -> int:
     if is_url(options.dest) or stored_kind(options.dest):
@@ -23,8 +25,12 @@ def run(options: Namespace) -> int:
     dest = as_path(options.dest)
     clear_leftovers(dest.resolve().parent)
     destinations.check_apart(options.path, options.dest)
-    destinations.check_replaceable(dest, options.force)
-    given = {"where": options.where, "images": options.images}
+    # LeRobot's writer knows a data set's own files, and itself refuses a folder with others.
+    if str(options.to).lower() != "lerobot" or not (dest / "meta" / "info.json").is_file():
+        destinations.check_replaceable(dest, options.force)
+    elif not options.force:
+        raise ArgumentError(f"{dest} exists. Pass --force to replace it.")
+    given = {name: getattr(options, name) for name in _WRITE_OPTIONS}
     chosen = {name: value for name, value in given.items() if value is not None}
     with sources.opened(options) as (container, _):
         report = write_with_report(container, dest, options.to, **chosen)

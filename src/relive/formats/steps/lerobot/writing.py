@@ -25,6 +25,10 @@ from relive.formats.tables.loading import episode_rows, mention_lost_starts
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
+_OWN_FILES = (
+    *("data/chunk-*/*.parquet", "videos/*/*/*.mp4", "meta/episodes/chunk-*/*.parquet"),
+    *(INFO, TASKS, "meta/stats.json", "meta/tasks.jsonl", "meta/episodes*.jsonl"),
+)
 _FILES_IN_CHUNK, _DATA_MB, _VIDEO_MB = 1000, 100, 200
 _SECONDS_IN_FILE = 600
 """LeRobot finds frames to within 0.1 ms in float32, which is too coarse from about 1,000 s on."""
@@ -65,12 +69,14 @@ def write(
 
 
 def _check_target(path: Path) -> None:
-    held = {child.name for child in path.iterdir()} if path.is_dir() else set()
-    is_replaceable = not held or (is_lerobot(path) and held <= {"data", "meta", "videos"})
-    if path.is_file() or not is_replaceable:
+    """Only a data set is replaced, and only if nothing else would go with it."""
+    others = {file for file in (path, *path.rglob("*")) if file.is_file()}
+    if is_lerobot(path):
+        others -= {file for pattern in _OWN_FILES for file in path.glob(pattern)}
+    if others:
         raise ArgumentError(
-            f"{path} holds something other than a LeRobot data set's 'data', 'meta' and "
-            "'videos'. Choose a new folder."
+            f"Writing {path} would delete {min(others)}, which is no part of a LeRobot data set. "
+            "Choose a new folder."
         )
 
 
