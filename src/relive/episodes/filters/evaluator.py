@@ -127,22 +127,22 @@ def _contains(text: str, fold: bool, value: Any) -> bool:
     if type(value) is np.ndarray and value.dtype.kind == "U":
         value = value.tolist()
     if type(value) is not list:
-        return _search((value,), text, fold)
+        return _search([value], text, fold)
     texts = (item.casefold() if fold else item for item in value if type(item) is str)
     return text in texts or _search([item for item in value if type(item) is not str], text, fold)
 
 
-def _search(values: Any, text: str, fold: bool) -> bool:
+def _search(values: list[Any], text: str, fold: bool) -> bool:
+    """Whether any text within `values` has `text`. The list grows by what its containers hold."""
     for value in values:
         kind = type(value)
         if kind is str:
             if text in (value.casefold() if fold else value):
                 return True
-        elif kind is dict or kind is list:
-            if _search(value.values() if kind is dict else value, text, fold):
-                return True
-        elif (
-            kind is np.ndarray and value.dtype.kind == "U" and _search([value.tolist()], text, fold)
-        ):
-            return True
+        elif kind is dict:
+            values += value.values()
+        elif kind is list:
+            values += value
+        elif kind is np.ndarray and value.dtype.kind == "U":
+            values.append(value.tolist())
     return False
