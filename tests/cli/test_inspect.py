@@ -45,7 +45,7 @@ def test_every_command_searches_what_happened(relive_, where, count):
     assert relive_("export", "trials.jsonl", "out.jsonl", *options).json["written"] == count
 
 
-@pytest.mark.filterwarnings("default::relive.FilterWarning")
+@pytest.mark.filterwarnings("always::relive.FilterWarning")
 @pytest.mark.parametrize("command", ["stats", "show"])
 def test_a_misspelt_name_is_pointed_out_once(relive_, command):
     (warning,) = relive_(command, "trials.jsonl", "--where", "rewrd > 0").err.splitlines()
