@@ -21,12 +21,20 @@ LOGS = {
     "tau-bench": [RECORDS["tau-bench"]],
     "verifiers": [RECORDS["verifiers"]],
 }
+
+
+def capitalised(name):
+    return name.title() if name in ("prompt", "chosen", "messages", "reward", "step") else name
+
+
 SAVED = {
     "pandas": lambda frame: frame.to_csv().encode(),
     "tabs": lambda frame: frame.to_csv(sep="\t", index=False).encode("utf-16"),
     "German Excel": lambda frame: (
         frame.to_csv(sep=";", decimal=",", index=False).replace("\n", "\r\n").encode("utf-8-sig")
     ),
+    "old Mac": lambda frame: frame.to_csv(index=False, lineterminator="\r").encode(),
+    "capitals": lambda frame: frame.rename(columns=capitalised).to_csv(index=False).encode(),
     "titled": lambda frame: f"\nMy run,,\n\n{frame.to_csv(index=False)},,\n\n".encode(),
 }
 
@@ -62,12 +70,43 @@ def test_a_table_of_text_is_no_buffer_unless_that_is_asked_for(tmp_path):
     assert formats.read_with_report(path, format="table")[0].stats()["steps"] == 2
 
 
+def test_a_typed_table_may_have_spaces_and_totals(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text('prompt, completion, Score\nSum, 4, 1\nWhy so?, "So, it is.", 2\nTotal,, 3\n')
+    store, report = formats.read_with_report(path, columns={"reward": "Score"})
+    expected = [(chat("Sum", "4"), 1), (chat("Why so?", "So, it is."), 2)]
+    assert [(episode.steps, episode.reward) for episode in store] == expected
+    assert report.left_out == {"rows of totals": 1}
+
+
+def test_a_spoilt_number_in_a_log_of_completions_is_named(tmp_path):
+    path, header = tmp_path / "log.csv", "step,prompt,completion,fit,advantage\n"
+    path.write_text(header + "1,Why so?,It is.,0.5,0\n1,Why so?,It is not.,#DIV/0!,0\n")
+    with pytest.warns(relive.DataWarning, match="Where 'fit' is no finite number"):
+        assert [episode.reward for episode in relive.read(path)] == [0.5, None]
+    path.write_text(header + '"1,000",Why so?,It is.,0.5,0\n')
+    with pytest.raises(FormatError, match="line 2: 'step' must be a whole number, not '1,000'"):
+        relive.read(path)
+
+
+def test_a_fault_among_the_first_rows_does_not_hide_the_format(tmp_path):
+    (tmp_path / "log.csv").write_text("prompt,completion\nWhy so?,It is.\nWhy?,It is, you see\n")
+    with pytest.raises(FormatError, match="line 3: the row has 3 cells"):
+        relive.read(tmp_path / "log.csv")
+
+
 def test_steps_with_a_remark_stay_steps(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text(
         "obs,action,reward,next_obs,done,remark\n1,0,1,2,1,The pole fell to the left.\n"
     )
     assert formats.read_with_report(path)[0].stats()["steps"] == 1
+
+
+def test_steps_below_some_notes_stay_steps(tmp_path):
+    notes = "Experiment,Cart pole\nAuthor,Ada Lovelace of London\n"
+    (tmp_path / "log.csv").write_text(notes + "obs,action,reward,next_obs,done\n1,0,1,2,1\n")
+    assert formats.read_with_report(tmp_path / "log.csv")[0].stats()["steps"] == 1
 
 
 def test_items_that_were_chosen_and_rejected_stay_steps(tmp_path):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from relive.errors import FormatError
 from relive.formats.conversations.assembly import (
     assemble,
     short_hash,
@@ -24,7 +25,9 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     prompt = steps_or_text(record, "prompt", "user")
     steps = prompt + steps_or_text(record, "completion", "assistant")
     rest = without(record, "prompt", "completion")
-    version = whole_of(rest.pop("step")) if whole_of(rest.get("step")) is not None else None
+    step = rest.pop("step", None)
+    if (version := whole_of(step)) is None:
+        raise FormatError(f"'step' must be a whole number, not {step!r:.60}")
     # GRPO compares the rollouts of one prompt at one training step.
     group = f"{version}/{short_hash(ascii(messages_of(prompt)))}"
     reward = None if "reward" in rest else _total(without(rest, "advantage"), log)
@@ -40,6 +43,10 @@ def _total(columns: Json, log: Log) -> float | None:
         for name, value in numbers.items()
         if type(value) in (int, float) and abs(value) < 1e300
     }
+    for name, value in numbers.items():
+        is_nan = isinstance(value, float) and math.isnan(value)
+        if name not in rewards and not is_nan and isinstance(value, str | float):
+            log.report.note(f"Where {name!r:.80} is no finite number, the reward is without it.")
     if len(rewards) > 1:
         log.report.note(
             "The log does not say how its rewards were weighted, so the reward is the sum of its "

@@ -26,6 +26,8 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
         del rest["step"]
         # GRPO compares the rollouts of one prompt at one training step.
         known |= {"version": version, "group": f"{version}/{known['task']}"}
+    elif "step" in rest:
+        log.report.note("A 'step' that is no whole number was kept as a tag, and gave no version.")
     if (uid := label_of(rest.get("uid"))) is not None:  # Equal texts can have other images.
         del rest["uid"]
         known["group"], log.corrected = uid, True

@@ -51,7 +51,8 @@ def _format_of_table(
     first_rows: list[Json], columns: Columns, is_observation: Callable[[str], bool]
 ) -> EpisodeFormat | None:
     """Most such tables are of steps, so the names of the columns alone do not decide."""
-    format = next(filter(None, map(_format_of, map(columns.renamed, first_rows))), None)
+    named = (rows.with_usual_names(row, columns.given.values()) for row in first_rows)
+    format = next(filter(None, map(_format_of, map(columns.renamed, named))), None)
     # A summary of episodes has their fields, and would give them without their steps.
     if format not in (None, native.FORMAT) and (columns.spoken or has_prose(first_rows)):
         return format
@@ -198,7 +199,10 @@ def _records(source: Source, format: EpisodeFormat, columns: Columns, report: Re
     if not source.head.startswith(rows.ARROW) and source.encoding == "cp1252":
         report.note("A file that is not UTF-8 was read as Windows-1252.")
     if rows.is_table(source):
-        return rows.records(source, columns.spoken)
+        found, given = rows.records(source, columns.spoken, report), columns.given.values()
+        if format is records.FORMAT:
+            return found
+        return ((rows.with_usual_names(row, given), where) for row, where in found)
     if format is records.FORMAT:
         return ((record.value, record.where) for record in json_records(source))
     return _json_conversations(source, report)

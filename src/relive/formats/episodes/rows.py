@@ -13,13 +13,16 @@ from typing import Any
 from relive._extras import require
 from relive.errors import FormatError
 from relive.formats.agents import parquet
+from relive.formats.conversations.assembly import USUAL_KEYS
 from relive.formats.conversations.chat import parsed
 from relive.formats.conversations.entries import Json
 from relive.formats.conversations.messages import is_said
 from relive.formats.files.records import looks_like_json
 from relive.formats.files.sources import Source, blamed
+from relive.formats.report import Report
 from relive.formats.steps.parquet import batches_of
 from relive.formats.tables.dialect import SEPARATORS, long_cells
+from relive.formats.tables.literals import is_totals
 from relive.formats.tables.manifest import MANIFEST_COLUMN
 from relive.formats.tables.mapping import is_index
 
@@ -33,8 +36,10 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-
 _MESSAGES = re.compile(r"""\[\{['"](role|content|from)['"]: """)
 _SPEECH = re.compile(
     r"system|prompt|question|query|instruction|input|output|completion"
-    r"|((chosen|rejected)_)?response|chosen|rejected"
+    r"|((chosen|rejected)_)?response|chosen|rejected",
+    re.IGNORECASE,
 )
+_OTHER_NAMES = {"messages", "reward", "score", "label", "step", "advantage", *USUAL_KEYS}
 
 
 def is_table(source: Source) -> bool:
@@ -45,13 +50,33 @@ def is_table(source: Source) -> bool:
 
 
 def first_rows(source: Source, spoken: Collection[str]) -> list[Json]:
-    """The first rows; or none of a faulty table, which is left to the reader of steps."""
-    with suppress(FormatError), closing(_rows(source, spoken)) as found:
-        return [row for row, _ in islice(found, _ROWS_TO_TRY)]
-    return []
+    """The first rows. A faulty table is left to the reader of steps, unless it holds speech."""
+    first: list[Json] = []
+    try:
+        with closing(_rows(source, spoken)) as found:
+            first.extend(row for row, _ in islice(found, _ROWS_TO_TRY))
+    except FormatError:  # The rows so far may be notes above a table.
+        return [row for row in first if any(_is_speech(name, spoken) for name in row)]
+    return first
 
 
-def records(source: Source, spoken: Collection[str]) -> _Rows:
+def _is_speech(name: str, spoken: Collection[str]) -> bool:
+    return name in spoken or _SPEECH.fullmatch(name) is not None
+
+
+def with_usual_names(row: Json, given: Collection[str]) -> Json:
+    """`row` with headings such as "Prompt" in lower case, unless `columns=` names them."""
+
+    def usual(name: str) -> str:
+        lower = name.lower()
+        has_meaning = lower in _OTHER_NAMES or _SPEECH.fullmatch(lower)
+        return lower if has_meaning and lower not in row and name not in given else name
+
+    renamed = {usual(name): value for name, value in row.items()}
+    return renamed if len(renamed) == len(row) else row
+
+
+def records(source: Source, spoken: Collection[str], report: Report) -> _Rows:
     """Each row with its place. The columns in `spoken` hold text, even where it reads "4"."""
     for row, where in _rows(source, spoken):
         for name, value in row.items():
@@ -60,7 +85,19 @@ def records(source: Source, spoken: Collection[str]) -> _Rows:
                     f"{where}: the messages in {name!r} are cut short, or are not JSON. Read the "
                     "log from which this table was made."
                 )
-        yield row, where
+        if _is_totals(row):
+            report.leave_out("rows of totals")
+        else:
+            yield row, where
+
+
+def _is_totals(row: Json) -> bool:
+    """Whether a row has a label such as "Total", numbers, and nothing where speech should be."""
+    cells = [cell for cell in row.values() if not isinstance(cell, int | float | None)]
+    match [cell for cell in cells if cell != ""]:
+        case [str(label)]:
+            return len(cells) > 1 and is_totals(label, 1)
+    return False
 
 
 def _rows(source: Source, spoken: Collection[str]) -> _Rows:
@@ -84,7 +121,7 @@ def _arrow_rows(source: Source) -> _Rows:
 
 def _header(source: Source) -> tuple[int, str] | None:
     """How many lines of titles are above the names of the columns, and the separator."""
-    lines = source.start.split("\n", _TITLE_LINES)[:_TITLE_LINES]
+    lines = re.split(r"\r\n?|\n", source.start, maxsplit=_TITLE_LINES)[:_TITLE_LINES]
     for number, line in enumerate(lines):
         separator = max(SEPARATORS, key=line.count)
         names = [name.strip('\ufeff\r\t "') for name in line.split(separator)]
@@ -111,7 +148,7 @@ def _csv_rows(source: Source, spoken: Collection[str], titles: int, separator: s
             )
         record = {}
         for name, cell in zip(header, cells, strict=True):
-            if name in spoken or _SPEECH.fullmatch(name):
+            if _is_speech(name, spoken):
                 record[name] = nested if is_said(nested := _nested(cell)) else cell
             elif cell and not is_index(name):
                 record[name] = _value(cell, separator)
@@ -122,7 +159,10 @@ def _lines(source: Source, titles: int, separator: str) -> Iterator[tuple[list[s
     with source.open_text() as file, long_cells():
         lines = dropwhile(lambda line: not line[1].strip(), enumerate(file, 1))
         first, header = next(islice(lines, titles, None), (1, ""))
-        reader = csv.reader(chain([header], file), delimiter=separator, strict=True)
+        is_spaced = f"{separator} " in header  # Else a space is part of what was said.
+        reader = csv.reader(
+            chain([header], file), delimiter=separator, skipinitialspace=is_spaced, strict=True
+        )
         where = f"{source}, line {first}"
         try:
             for cells in reader:
