@@ -48,7 +48,7 @@ def _steps(buffer: "ReplayBuffer", options: Namespace, reading: dict[str, Any]) 
 
 
 def _episodes(store: "EpisodeStore", options: Namespace, reading: dict[str, Any]) -> None:
-    summary = store.stats(where=options.where)
+    summary: dict[str, Any] = dict(store.stats(where=options.where))
     tasks = store.stats(by="task", where=options.where)
     summary["steps"] = round(summary["count"] * (summary["mean_length"] or 0))
     summary["tasks"] = len(tasks)
@@ -89,7 +89,7 @@ def _episodes_by(store: "EpisodeStore", options: Namespace) -> None:
     rows = []
     for key, texts, summary in zip(keys, labels, groups.values(), strict=True):
         shown = (None if v is None else shortened(t, 80) for v, t in zip(key, texts, strict=True))
-        rows.append((*shown, *(summary[name] for name in _MEANS)))
+        rows.append((*shown, *map(summary.get, _MEANS)))
     say_table(rows, (*names, *map(_heading, _MEANS)))
 
 
