@@ -21,6 +21,7 @@ from tests.viewer.support import (
     said,
     tab_to,
 )
+from tests.viewer.test_live import soon
 
 MARKUP = '"><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7 * 7 }}'
 
@@ -139,7 +140,7 @@ def test_an_empty_buffer_fills_in_too(page, view, tmp_path):
     page.goto(view(tmp_path / "live"))
     expect(page.locator("h1")).to_have_text("This buffer holds no steps yet")
     add_episode(buffer, [1.0, 2.0], "terminated")
-    page.clock.fast_forward("10:00")
+    soon(page, page.locator("main"), "Mean return")
     expect(page.locator(".tile b").nth(2)).to_have_text("3")
 
 

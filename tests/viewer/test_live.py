@@ -156,6 +156,25 @@ def test_a_choice_and_a_selection_stay_and_the_button_tells_the_truth(page, view
     expect(choice).to_have_value("level")
 
 
+def test_one_slow_answer_does_not_stop_the_updates_for_minutes(page, view, store):
+    store.add(task="t")
+    page.goto(view(store.path))
+    asked = []
+    page.route("**/", lambda route: asked.append(route))
+
+    def answer_after(wait, work):
+        with page.expect_request("**/"):
+            page.clock.fast_forward(wait)
+        page.clock.fast_forward(work)
+        store.add(task="t")
+        asked.pop().continue_()
+        expect(page.locator(".tile b").first).to_have_text(str(len(store)))
+
+    answer_after("10:00", 0)
+    answer_after("10:00", "10:00")
+    answer_after("03:00", 0)
+
+
 def test_an_eviction_is_told_in_sight_and_the_transcript_stays(page, view, store):
     store.add(id="old", task="t", steps=[said("user", "Hello")] * 60)
     page.goto(view(store.path) + "episode?id=old")

@@ -3,13 +3,14 @@ import { Refusal, fetchElement, morph, tell } from "./morph.js";
 
 const LEAST_MILLISECONDS = 2000;
 const MOST_MILLISECONDS = 300_000; // an answer can span a laptop's sleep
-// The wait is this many times as long as the last answer took, so the run hardly notices.
+// The wait is this many times as long as an answer takes, so the run hardly notices.
 const REST = 30;
 const live = document.getElementById("live");
 const button = document.getElementById("follow");
 let shown = live.innerHTML;
 let shownQuery = location.search;
 let navigations = 0;
+let lastWorked = 0;
 
 function show(fresh) {
   shown = fresh.innerHTML;
@@ -84,8 +85,11 @@ async function refresh() {
   }
 }
 
+/** One slow answer, as while kernels compile or a snapshot is saved, is no reason for a long rest. */
 function rest(worked) {
-  setTimeout(refresh, Math.min(Math.max(LEAST_MILLISECONDS, REST * worked), MOST_MILLISECONDS));
+  const usual = Math.min(worked, lastWorked);
+  lastWorked = worked;
+  setTimeout(refresh, Math.min(Math.max(LEAST_MILLISECONDS, REST * usual), MOST_MILLISECONDS));
 }
 
 /** Put a change that the page has made already into its address. */
