@@ -35,7 +35,11 @@ def test_a_buffer_of_tensors_gives_the_same_pages(view):
     pytest.importorskip("torch")
     arrays, tensors = view(mixed_buffer()), view(mixed_buffer(device="cpu"))
     for path in ("/", "/episodes", "/episode?step=1"):
-        assert get(tensors, path).text == get(arrays, path).text
+        # A device lays its values out differently, so only the memory may differ.
+        first, second = (
+            re.sub(r"[\d.]+ k?B", "", get(url, path).text) for url in (tensors, arrays)
+        )
+        assert first == second
 
 
 def test_episodes_sort_and_narrow_by_ending(view):
@@ -161,6 +165,16 @@ def test_a_step_that_is_done_and_truncated_is_a_truncation(view):
     buffer.extend(reward=[0, 0], done=[True, True], truncated=[True, False])
     rows = get(view(buffer), "/episodes", sort="episode").rows("episodes")
     assert [row[-1] for row in rows] == ["truncated", "terminated"]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "is_told"), [([2, 3] + [4] * 5, True), ([4] * 9, False), ([3] * 4 + [4] * 5, False)]
+)
+def test_terminations_that_pile_up_at_one_length_are_told_of(view, lengths, is_told):
+    buffer = relive.ReplayBuffer(100)
+    for length in lengths:
+        add_episode(buffer, [1.0] * length, "terminated")
+    assert ("time limit, write them as truncated" in get(view(buffer)).text) == is_told
 
 
 def test_a_vector_reward_is_labelled_as_a_mean(view):

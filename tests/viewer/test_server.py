@@ -183,8 +183,11 @@ def test_the_options_of_read_are_passed_on_and_what_it_leaves_out_is_shown(view,
 
 def test_acrobots_time_outs_are_told_of_and_a_time_limit_makes_them_truncations(view):
     path = real_data("coach/acrobot_dataset.csv")
-    endings = get(view(path, time_limit=500)).rows("endings")
-    assert endings[1][-1] == "13"
+    unlimited, limited = get(view(path)), get(view(path, time_limit=500))
+    assert "13 episodes count as terminated after exactly 500 steps" in unlimited.text
+    assert "--time-limit 500" in unlimited.text
+    assert limited.rows("endings")[1][-1] == "13"
+    assert "time limit" not in limited.text
 
 
 def test_a_store_or_a_buffer_has_no_report_of_reading(view, tmp_path):

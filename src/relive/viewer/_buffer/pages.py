@@ -75,12 +75,24 @@ def overview() -> str:
         return_chart=None if returns is None else _charts.lines(x, [returns]),
         length_chart=_charts.lines(x, [lengths]),
         endings=dict(zip(ENDINGS, np.bincount(table.ending, minlength=4).tolist(), strict=True)),
+        time_outs=_likely_time_outs(lengths, table.ending[table.whole]),
         priorities=_spread_of(priorities),
         memory=buffer.nbytes_by_field,
         nbytes=buffer.nbytes,
         fields=_field_rows(buffer),
         metadata=_text.spelled_out(dict(buffer.metadata)) if buffer.metadata else None,
     )
+
+
+def _likely_time_outs(lengths: Array, endings: Array) -> tuple[int, int] | None:
+    """How many episodes terminate at what looks like a time limit, and that limit.
+
+    Where nothing is truncated, it shows as far more episodes of the greatest length than the next.
+    """
+    values, counts = np.unique(lengths[endings == ENDINGS.index("terminated")], return_counts=True)
+    if len(values) < 2 or ENDINGS.index("truncated") in endings or counts[-1] < 5 * counts[-2]:
+        return None
+    return int(counts[-1]), int(values[-1])
 
 
 def _spread_of(priorities: Array | None) -> dict[str, Any] | None:
