@@ -3,8 +3,9 @@
 import re
 import secrets
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, NamedTuple
 
@@ -66,7 +67,7 @@ def by_pack(chunks: list[Chunk]) -> dict[str, list[Chunk]]:
     return packs
 
 
-def read_chunk(file: Any, chunk: Chunk, target: Array) -> None:
+def read_chunk(file: FileIO, chunk: Chunk, target: Array) -> None:
     data = target[: chunk.size].data
     file.seek(chunk.offset)
     if file.readinto(data) != chunk.size or xxhash.xxh3_128_hexdigest(data) != chunk.checksum:
@@ -74,32 +75,33 @@ def read_chunk(file: Any, chunk: Chunk, target: Array) -> None:
 
 
 class Packs:
-    """The files that one save writes. Unless it keeps them, they are deleted at its end."""
+    """The files that one save writes. The disk takes each while the next is being filled."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._paths: list[Path] = []
+        self._name = ""
         self._file: BinaryIO | None = None
         self._syncer = ThreadPoolExecutor(1)
-        self._syncs: list[Any] = []
+        self._syncs: list[Future[None]] = []
 
     def add(self, data: Array) -> tuple[str, int]:
+        """Write `data`, and give its file's name and its offset there."""
         if self._file is None or self._file.tell() >= PACK_BYTES:
             self._end_file()
-            self._paths.append(self.folder / f"chunks-{secrets.token_hex(16)}.relive")
-            self._file = self._paths[-1].open("xb")
+            self._name = f"chunks-{secrets.token_hex(16)}.relive"
+            self._file = (self.folder / self._name).open("xb")
         offset = self._file.tell()
         self._file.write(data.data)
-        return self._paths[-1].name, offset
+        return self._name, offset
 
     def _end_file(self) -> None:
         if self._file is not None:
             file, self._file = self._file, None
             file.close()
-            try:  # The disk takes one file while the next is being filled.
-                self._syncs.append(self._syncer.submit(sync_file, self._paths[-1]))
+            try:
+                self._syncs.append(self._syncer.submit(sync_file, self.folder / self._name))
             except RuntimeError:  # The interpreter is exiting, and starts no more threads.
-                sync_file(self._paths[-1])
+                sync_file(self.folder / self._name)
 
     def sync(self) -> None:
         self._end_file()
@@ -107,19 +109,8 @@ class Packs:
             sync.result()
         sync_folder(self.folder)
 
-    def keep(self) -> None:
-        self._paths.clear()
-
-    def __enter__(self) -> "Packs":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._syncer.shutdown(cancel_futures=True)
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()
-        # An interrupt can arrive just after the manifest was replaced.
-        named = {chunk.pack for chunk in listed_chunks(self.folder)} if self._paths else set()
-        for path in self._paths:
-            if path.name not in named:
-                path.unlink(missing_ok=True)

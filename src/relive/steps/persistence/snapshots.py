@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -37,7 +37,7 @@ _THREADS = 4
 
 
 @unwinding
-def save(handle: Handle, given: Any) -> None:
+def save(handle: Handle, given: str | PathLike[str]) -> None:
     folder = folder_path(given)
     with manifest.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,20 +45,26 @@ def save(handle: Handle, given: Any) -> None:
         with folder_in_use(folder, shared=False, wait=not handle.is_held()):
             listed = listed_chunks(folder)
             _delete_unlisted(folder, listed)  # What a killed save left may be the room we need.
-            old = _intact_chunks(folder, listed)
-            with Packs(folder) as packs:
-                with handle.lock:
-                    metadata = as_json(handle.read_metadata())
-                    ring = on_host(handle)
-                    header = copies.describe(handle, ring)
-                    chunks = _write_chunks(ring, old, packs)
-                packs.sync()
-                body = {**header, "metadata": metadata, "chunks": chunks}
-                manifest.write(folder / manifest.SNAPSHOT, body, durable=True)
-                packs.keep()
+            try:
+                chunks = _write_snapshot(handle, folder, _intact_chunks(folder, listed))
+            except BaseException:
+                with suppress(OSError):  # An interrupt can follow the new manifest, so read it.
+                    _delete_unlisted(folder, listed_chunks(folder))
+                raise
             sync_folder(folder)
             sync_folder(folder.parent)
             _delete_unlisted(folder, chunks)
+
+
+def _write_snapshot(handle: Handle, folder: Path, old: list[Chunk]) -> list[Chunk]:
+    with closing(Packs(folder)) as packs:
+        with handle.lock:
+            ring = on_host(handle)
+            header = {**copies.describe(handle, ring), "metadata": as_json(handle.read_metadata())}
+            chunks = _write_chunks(ring, old, packs)
+        packs.sync()
+    manifest.write(folder / manifest.SNAPSHOT, {**header, "chunks": chunks}, durable=True)
+    return chunks
 
 
 def _delete_unlisted(folder: Path, chunks: list[Chunk]) -> None:
