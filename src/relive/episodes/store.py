@@ -10,6 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from relive.episodes import checks, rules
+from relive.episodes.aio import AsyncStore, Threads
 from relive.episodes.arguments import check_seed
 from relive.episodes.database import schema
 from relive.episodes.database.urls import backend_for
@@ -60,7 +61,7 @@ class EpisodeStore(Writing, Reading, Drawing):
         self._read_only, self._durable = read_only, durable
         self._generator = np.random.default_rng(check_seed(seed))
         self._pid = os.getpid()
-        self._names = Names()
+        self._names, self._threads = Names(), Threads()
         backend = backend_for(url, read_only=read_only, durable=durable)
         self._database = schema.open_store(backend, read_only)
         try:
@@ -75,6 +76,11 @@ class EpisodeStore(Writing, Reading, Drawing):
         """The SQLite file, or None for a store in memory or in PostgreSQL."""
         backend = self._database.backend
         return Path(backend.url) if backend.url and backend.dialect.name == "sqlite" else None
+
+    @property
+    def aio(self) -> AsyncStore:
+        """The same calls as coroutines that never block the loop: `await store.aio.add(...)`."""
+        return AsyncStore(self, self._threads)
 
     def check(self) -> list[str]:
         """Read everything, and describe up to 100 problems. A sound store gives an empty list."""
