@@ -25,7 +25,7 @@ BUFFER_TOPICS = (
     "snapshots",
     "sharing",
 )
-TOPICS = (*BUFFER_TOPICS, "store", "scaling", "postgres", "files", "viewer", "cluster")
+TOPICS = (*BUFFER_TOPICS, "store", "scaling", "search", "postgres", "files", "viewer", "cluster")
 PACKAGES = (
     "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl flashbax jax ale-py "
     "sqlalchemy psycopg pandas ray"
