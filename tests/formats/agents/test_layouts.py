@@ -120,6 +120,12 @@ def test_inspect_gives_the_same_episodes_as_json_and_as_an_archive(tmp_path):
     assert all(words in " ".join(report.lines()) for words in ("events", "no grade"))
 
 
+def test_a_tool_that_failed_in_inspect_says_why(read):
+    failure = {"role": "tool", "content": "", "error": {"type": "timeout", "message": "Too slow."}}
+    (episode,), _ = read({"eval": INSPECT_RUN, "samples": [{"id": 1, "messages": [failure]}]})
+    assert episode.steps == [{**failure, "content": "Error: Too slow."}]
+
+
 @pytest.mark.parametrize("name", ["log.json", "log.eval"])
 def test_inspect_logs_stream(name, tmp_path):
     samples = [{**INSPECT_SAMPLE, "id": n, "target": "word " * 10_000} for n in range(300)]
@@ -275,6 +281,7 @@ def test_records_are_shaped_by_transform(read):
 def test_a_store_of_the_first_release_keeps_its_ids_or_warns(read, release_env, tmp_path):
     corrected = [RECORDS["verifiers"], RECORDS["trl-completions"], PAIRS["sharegpt"], PAIRS["hh"]]
     corrected += [{**RECORDS["verl"], "uid": "u"}, {"messages": [ASKED, GOOD], "label": True}]
+    corrected += [{"eval": INSPECT_RUN, "samples": [INSPECT_SAMPLE]}]
     same = [r for name, r in RECORDS.items() if r not in corrected and name != "swe-agent"]
     parts = [{"type": "text", "text": "a"}, {"type": "image_url"}, {"type": "text", "value": "b"}]
     same += [PAIRS["trl"], PAIRS["whole conversations"], {"messages": chat(parts, "c")}]
@@ -289,7 +296,7 @@ def test_a_store_of_the_first_release_keeps_its_ids_or_warns(read, release_env, 
         assert list(store) == before
         for level, record in enumerate(corrected):
             assert "duplicates" in read({**record, "level": level}, into=store)[1]
-    assert read(*corrected, into=read(*same)[0])[1] == ""
+    assert "duplicates" not in read(*corrected, into=read(*same)[0])[1]
 
 
 def test_the_advice_on_an_unknown_log_names_the_key_of_its_conversation(read):

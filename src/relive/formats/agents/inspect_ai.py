@@ -109,6 +109,7 @@ def _check_sizes(source: Source, members: list[Any]) -> None:
 
 def _read(record: Json, log: Log) -> Iterator[Json]:
     spec = object_at(record, "eval")
+    log.corrected |= log.path.suffix != ".eval"
     is_sample = "messages" in record
     samples = [record] if is_sample else objects_at(record, "samples", required=False)
     if not samples:
@@ -162,6 +163,8 @@ def _step(message: Step) -> Step:
     step = {"content": None, **without(message, "function")}
     if "function" in message:
         step["name"] = message["function"]
+    if isinstance(error := step.get("error"), dict) and not step["content"]:
+        step["content"] = f"Error: {error.get('message')}"  # As the model saw a tool's failure.
     if isinstance(parts := step["content"], list):
         thoughts = [part for part in parts if is_part(part) and part["type"] == "reasoning"]
         # What is redacted is a cipher, and stays a part. Its summary can be read.
