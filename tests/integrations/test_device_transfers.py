@@ -136,6 +136,13 @@ def test_values_are_held_once_and_not_on_the_host(device):
     assert buffer.nbytes == pytest.approx(plain.nbytes, rel=0.05)
 
 
+def test_one_large_write_leaves_no_room_for_a_next_obs_in_every_step(device):
+    buffer, obs = ReplayBuffer(4000, device=device), torch.rand(4001, WIDTH, device=device)
+    buffer.extend(obs=obs[:-1], next_obs=obs[1:])
+    assert all(len(table) < 100 for table in buffer._handle.ring.tables.sides.values())
+    assert torch.equal(buffer.get(buffer.ids)["next_obs"], obs[1:])
+
+
 def test_an_unflagged_reset_is_cut_by_its_bits(device):
     buffer = ReplayBuffer(9, device=device)
     obs = torch.tensor([[1.0, 1.0, 1.0], [np.nan, 0.0, 2.0], [np.nan, -0.0, 3.0]], device=device)

@@ -54,7 +54,7 @@ STATE = _record(
 # The rest belongs to one process, and holds addresses.
 
 RING = _record(
-    i8="state streams rows row_bytes slots growable max_episodes blank scratch "
+    i8="state streams rows row_bytes slots growable next_sweep max_episodes blank scratch "
     "sides side_bytes side_count side_cells episodes pair_bytes leaves leaf_count paired_count "
     "pools pool_count terminated truncated done priorities tree log log_size journal"
 )
@@ -102,4 +102,4 @@ PLAN_BYTES, COLUMN_BYTES = PLAN.itemsize, COLUMN.itemsize
 Record = Any
 
 # What a kernel that writes returns, having changed nothing, instead of a count or an id.
-NEEDS_ROOM, FROZEN, MOSTLY_CUTS, UNKNOWN_ID, BAD_PRIORITY = -1, -2, -3, -4, -5
+NEEDS_ROOM, FROZEN, MOSTLY_CUTS, UNKNOWN_ID, BAD_PRIORITY, NEEDS_SWEEP = range(-1, -7, -1)

@@ -33,6 +33,7 @@ from relive.steps.kernels.records import (
     LIVE,
     MOSTLY_CUTS,
     NEEDS_ROOM,
+    NEEDS_SWEEP,
     OPEN_LIST,
     STATE,
     TERMINATED,
@@ -212,6 +213,8 @@ def write(
         or not frames.pools_have_room(ring, count)
     ):
         return NEEDS_ROOM
+    if 0 < ring.next_sweep <= first:
+        return NEEDS_SWEEP
     if not streams.warned and STEPS_BEFORE_WARNING <= streams.checked < 2 * streams.cuts:
         return MOSTLY_CUTS
 

@@ -10,13 +10,14 @@ from relive._arguments import integers, whole
 from relive._tensors import Array
 from relive.errors import FieldError
 from relive.steps.kernels import edit
-from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
+from relive.steps.kernels.records import FROZEN
 from relive.steps.operations.device import Edit
 from relive.steps.state import rebuild
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
 from relive.steps.state.refusals import frozen, refusal
 from relive.steps.state.relayout import trimmed
+from relive.steps.state.ring import Ring
 from relive.steps.state.settings import FIRST_ROOM, optional_count
 from relive.steps.values import casts
 from relive.steps.values.schema import Schema
@@ -67,15 +68,14 @@ def _changes(
 def _update(handle: Handle, ids: Array, found: dict[int, Any]) -> int:
     block = handle.ring.packer.join(found, ids.shape)
     handle.make_room_for(block)
-    while True:
-        ring = handle.ring
+
+    def change(ring: Ring) -> int:
         leaves = ring.layout.leaf_table(found, ring.pools).tobytes()
-        left = edit.update(ring.address, ids.tobytes(), leaves, block)
-        if left >= 0:
-            return left
-        if left != NEEDS_ROOM:
-            raise refusal(ring, left, ids)
-        handle.make_room(2 * ids.size)
+        return edit.update(ring.address, ids.tobytes(), leaves, block)
+
+    if (left := handle.with_room(2 * ids.size, change)) < 0:
+        raise refusal(handle.ring, left, ids)
+    return left
 
 
 @locked
@@ -87,8 +87,7 @@ def remove(handle: Handle, ids: Array) -> int:
 
 def _remove(handle: Handle, ids: Array) -> int:
     ids = np.unique(ids)
-    while (left := edit.remove(handle.ring.address, ids.tobytes())) == NEEDS_ROOM:
-        handle.make_room(len(ids))
+    left = handle.with_room(len(ids), lambda ring: edit.remove(ring.address, ids.tobytes()))
     if left < 0:
         raise refusal(handle.ring, left, ids)
     return left

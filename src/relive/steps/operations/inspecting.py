@@ -13,7 +13,6 @@ from relive.steps.operations.episodes import whole_episodes
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
 from relive.steps.state.rebuild import episode_table, problems
-from relive.steps.state.ring import Ring
 from relive.steps.values.fields import Field
 
 
@@ -98,7 +97,7 @@ def nbytes_by_field(handle: Handle) -> dict[str, int]:
         name = str(ring.schema.leaves[position].path[0])
         size = layout.resident[position].nbytes if position in layout.resident else 0
         sizes[name] += (size + place.size) * (
-            ring.side_cells.top if place.role == NEXT else _rows(ring)
+            ring.side_cells.top if place.role == NEXT else ring.rows_in_memory
         )
         if place.pool is not None and place.role != NEXT:
             frames, pages = (int(cells.head["taken"]) for cells in ring.pool_cells[place.pool])
@@ -111,13 +110,9 @@ def nbytes_by_field(handle: Handle) -> dict[str, int]:
 def nbytes(handle: Handle) -> int:
     ring, layout = handle.ring, handle.ring.layout
     sampler = sum(ring.sizes.get(name, 0) for name in ("priorities", "tree"))
-    per_row = HEADER + layout.row_bytes - layout.end + sampler / ring.slots
+    sampler = sampler * min(int(ring.state["head"]), ring.slots) // ring.slots
+    per_row = HEADER + layout.row_bytes - layout.end
     per_side = layout.side_bytes - layout.pair_bytes + EPISODE.itemsize + 4
     indexes = sum(len(rule.index[0]) for rule in ring.rules.values() if rule.index)
-    bookkeeping = int(per_row * _rows(ring)) + per_side * ring.side_cells.top + indexes
+    bookkeeping = per_row * ring.rows_in_memory + per_side * ring.side_cells.top + sampler + indexes
     return sum(nbytes_by_field(handle).values()) + bookkeeping
-
-
-def _rows(ring: Ring) -> int:
-    """How many rows have been written to, and so take memory."""
-    return min(int(ring.state["head"]), ring.slots)

@@ -12,7 +12,7 @@ from relive._arguments import whole
 from relive._tensors import Array
 from relive._trees import leaves
 from relive.errors import ArgumentError, CutWarning
-from relive.steps.kernels.records import FROZEN, NEEDS_ROOM
+from relive.steps.kernels.records import FROZEN, MOSTLY_CUTS, NEEDS_SWEEP
 from relive.steps.kernels.write import write
 from relive.steps.operations import device
 from relive.steps.operations.prioritizing import first_priorities
@@ -20,6 +20,7 @@ from relive.steps.state.arrays import address
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import unwinding
 from relive.steps.state.refusals import frozen
+from relive.steps.state.ring import Ring
 from relive.steps.state.streams import DIRECT, stream_numbers
 from relive.steps.values.arguments import row_mask
 from relive.steps.values.near_misses import warn, warn_of_near_misses
@@ -241,17 +242,18 @@ def _write(
     cell, each = (cells, 0) if isinstance(cells, int) else (0, address(cells))
     given = 0 if priorities is None else address(priorities)
     handle.make_room_for(block)
-    while True:
-        ring = handle.ring
-        result = write(ring.address, block, count, cell, each, given, online, ring.pooled)
-        if result >= 0:
-            return result
+
+    def change(ring: Ring) -> int:
+        return write(ring.address, block, count, cell, each, given, online, ring.pooled)
+
+    while (result := handle.with_room(count, change, appending=True)) < 0:
         if result == FROZEN:
             raise frozen()
-        if result == NEEDS_ROOM:
-            handle.make_room(count, appending=True)
-        else:
+        if result == NEEDS_SWEEP:
+            handle.ring.sweep()
+        elif result == MOSTLY_CUTS:
             _warn_of_cuts(handle)
+    return result
 
 
 def _warn_of_cuts(handle: Handle) -> None:

@@ -43,7 +43,7 @@ def lay_out(
     sizes: dict[str, int],
     start: Callable[[Ring], None] = lambda ring: None,
 ) -> Ring:
-    """Make the files at least as long as `sizes`, and then say so in the manifest."""
+    """Give the files these `sizes`. At no moment is one shorter than the manifest says."""
     paths = {name: array_file(folder, name) for name in sizes}
     before = {name: path.stat().st_size if path.exists() else 0 for name, path in paths.items()}
     needed = sum(max(sizes[name] - before[name], 0) for name in sizes)
@@ -67,6 +67,9 @@ def lay_out(
         start(ring)
         header = {"settings": settings.to_json(), "sizes": sizes}
         manifest.write(folder / manifest.MAPPED, header, durable=False)
+        for name, path in paths.items():
+            if before[name] > sizes[name]:
+                os.truncate(path, sizes[name])
     return ring
 
 

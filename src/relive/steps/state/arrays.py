@@ -15,6 +15,7 @@ from relive.steps.kernels.records import CELLS, TREE
 
 Span = tuple[int, int]
 
+_SPARE = 0.5
 _SHRINK = (
     "Lower the capacity, keep images with Field(stack_axis=..., compress=True), "
     "or keep the buffer on disk with path=."
@@ -103,10 +104,15 @@ class Cells:
         """A bool for each cell up to the highest that has been given out."""
         return self.users[: self.top + 1] > 0
 
-    def size_for(self, wanted: int, spare: float = 0.5) -> int:
+    def size_for(self, wanted: int, spare: float = _SPARE) -> int:
         """A size that leaves room for `wanted` more cells: this one, or one `spare` above it."""
         needed = int(self.head["taken"]) + wanted + 1
         return self.size if needed <= self.size else max(needed, int(self.size * (1 + spare)))
+
+    @property
+    def size_in_use(self) -> int:
+        """The size that growing to the highest cell given out might have reached."""
+        return min(self.size, int((self.top + 2) * (1 + _SPARE)))
 
     def chain_free(self) -> None:
         """After the users have been counted from zeros, list the cells that have none."""

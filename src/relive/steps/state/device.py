@@ -72,8 +72,8 @@ class Tables:
         table = self._empty(ring.slots + 1, leaf)
         table[-1] = 0
         if old and kept is not None:
-            for here, there, count in old.moves_to(ring):
-                table[there : there + count] = kept[here : here + count]
+            for here, there in old.moves_to(ring):
+                table[there] = kept[here]
         elif leaf.default is not None:
             default = to_device(np.frombuffer(leaf.default, np.uint8), self.device)
             for start, stop in ring.slot_spans():

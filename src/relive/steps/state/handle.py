@@ -1,13 +1,14 @@
 """`Handle`: one process's hold on a buffer in memory."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from relive.errors import ArgumentError
+from relive.errors import ArgumentError, ReliveError
 from relive.steps.kernels.priorities import reweigh
+from relive.steps.kernels.records import NEEDS_ROOM
 from relive.steps.samplers import Prioritized, Sampler, Uniform
 from relive.steps.state import arrays, encoded, locks, rebuild
 from relive.steps.state import ring as rings
@@ -20,6 +21,8 @@ from relive.steps.state.ring import Ring
 from relive.steps.state.settings import MAX_CAPACITY, Settings
 from relive.steps.state.streams import Streams
 from relive.steps.values.schema import Schema
+
+_NEGLIGIBLE_BYTES = 2**22
 
 
 class Handle:
@@ -108,7 +111,17 @@ class Handle:
         rebuild.derive(ring)
         self.install(ring)
 
-    def make_room(self, steps: int, *, appending: bool = False) -> None:
+    def with_room(self, steps: int, change: Callable[[Ring], int], appending: bool = False) -> int:
+        """Call a kernel that adds or edits `steps` steps, and grow first if it asks for room."""
+        before = self.ring
+        while (result := change(self.ring)) == NEEDS_ROOM:
+            self._make_room(steps, appending)
+        if result >= 0 and self.ring is not before:
+            with suppress(ReliveError):  # The change is made, and spare room does no harm.
+                self._give_back_room(steps)
+        return result
+
+    def _make_room(self, steps: int, appending: bool) -> None:
         """Grow, so that `steps` more steps or edits are sure to fit."""
         settings, state = self.ring.settings, self.ring.state
         needed = int(state["head"] - state["oldest"]) + steps
@@ -118,6 +131,20 @@ class Handle:
         old = self.ring
         self.grow(rings.array_sizes(old.settings, old.sizes_with_room(steps)))
 
+    def _give_back_room(self, steps: int) -> None:
+        """A large call reserves for its worst case, which a disk or a device really sets aside."""
+        ring = self.ring
+        if self.path is None and self.device is None:
+            return
+        sizes = rings.array_sizes(ring.settings, ring.sizes_in_use())
+        spare, layout = sum(ring.sizes.values()) - sum(sizes.values()), ring.layout
+        for position, _ in layout.resident_pairs:
+            spare_sides = len(ring.sides) - sizes["sides"] // layout.side_bytes
+            spare += spare_sides * layout.resident[position].nbytes
+        # Small calls come often, and would each have to grow again.
+        if spare > _NEGLIGIBLE_BYTES and (8 * steps > ring.slots or spare > sum(sizes.values())):
+            self.grow(sizes)
+
     def make_room_for(self, block: bytes) -> None:
         """Grow, so that the texts and JPEG files in a write's block are sure to fit."""
         if self.ring.layout.encoded and (larger := encoded.sizes_for(self.ring, block)):
@@ -125,11 +152,12 @@ class Handle:
             self.grow(rings.array_sizes(self.ring.settings, self.ring.sizes | larger))
 
     def grow(self, sizes: dict[str, int]) -> None:
+        """Give the arrays these sizes. One may also shrink, down to the part that is in use."""
         old = self.ring
         grown = {
-            name: arrays.copy_spans(arrays.zeros(nbytes), old.arrays[name], old.spans(name))
-            for name, nbytes in sizes.items()
-            if nbytes > len(old.arrays[name])
+            name: arrays.copy_spans(arrays.zeros(size), old.arrays[name][:size], old.spans(name))
+            for name, size in sizes.items()
+            if size != len(old.arrays[name])
         }
         self.install(Ring(old.settings, sizes, lambda name, _: grown.get(name, old.arrays[name])))
 

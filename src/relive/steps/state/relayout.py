@@ -1,9 +1,12 @@
 """Moving a ring's steps into a ring of another shape."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from relive._tensors import Array
 from relive.steps.kernels.records import FRAME
-from relive.steps.state import arrays, encoded
+from relive.steps.state import arrays, encoded, sweeping
 from relive.steps.state.rebuild import derive
 from relive.steps.state.ring import Ring, array_sizes, build, is_primary
 from relive.steps.state.settings import Settings
@@ -43,12 +46,17 @@ def _copy_rows(old: Ring, new: Ring) -> None:
     stored = (np.int32(1).tobytes() if leaf.is_text else leaf.default or b"" for leaf in added)
     defaults = np.frombuffer(b"".join(stored), np.uint8)
     source, target = (ring.arrays["rows"].reshape(ring.slots, -1) for ring in (old, new))
-    for here, there, count in old.moves_to(new):
-        target[there : there + count, :end] = source[here : here + count, :end]
-        target[there : there + count, end : new.layout.end] = defaults
+    moves: Iterable[tuple[slice | Array, slice | Array]] = old.moves_to(new)
+    if new.sweeps and 2 * old.state["live"] < old.state["head"] - old.state["oldest"]:
+        ids = old.ids()  # Copying the rows between them would bring those back into memory.
+        moves = [(ids % old.slots, ids % new.slots)]
+        sweeping.keep_only(target, ids[:0])
+    for here, there in moves:
+        target[there, :end] = source[here, :end]
+        target[there, end : new.layout.end] = defaults
         if old.settings.prioritized:
-            taken = old.arrays["priorities"][8 * here : 8 * (here + count)]
-            new.arrays["priorities"][8 * there : 8 * (there + count)] = taken
+            taken = old.arrays["priorities"].view(np.float64)[here]
+            new.arrays["priorities"].view(np.float64)[there] = taken
 
 
 def trimmed(ring: Ring) -> Ring:

@@ -14,7 +14,7 @@ from relive.steps.kernels.priorities import BLOCK
 from relive.steps.kernels.read import SUMS
 from relive.steps.kernels.records import EPISODE, FRAME, LIVE, POOL, RING, SIDE, STATE, STEP
 from relive.steps.kernels.rows import JOURNAL_ENTRIES
-from relive.steps.state import arrays
+from relive.steps.state import arrays, sweeping
 from relive.steps.state.arrays import Cells, Span, address
 from relive.steps.state.settings import Settings
 from relive.steps.values.packing import Packer
@@ -96,6 +96,9 @@ class Ring:
         self.plans: dict[Any, Any] = {}
         self.rules: dict[Any, Any] = {}
         self.episode_list: tuple[int, tuple[Array, Array]] = -1, (self.log[:0], self.log[:0])
+        is_unbounded = settings.capacity is None and settings.device is None
+        self.sweeps = bool(is_unbounded and settings.max_episodes and sweeping.IS_POSSIBLE)
+        self._swept = sweeping.Sweep()
         self._private: list[Array] = []
         self._describe_pools()
         self.record = self._describe()
@@ -159,6 +162,7 @@ class Ring:
             pair_bytes=layout.pair_bytes,
             slots=self.slots,
             growable=self.settings.capacity is None,
+            next_sweep=self.sweeps,
             max_episodes=self.settings.max_episodes or 0,
             blank=self._own(arrays.zeros(layout.row_bytes)),
             scratch=self._own(arrays.zeros(scratch)),
@@ -191,6 +195,32 @@ class Ring:
             least[f"heap-{index}"] = pages * pool.page_bytes
         return least
 
+    def sizes_in_use(self) -> dict[str, int]:
+        """Sizes of the arrays that grow, with no more room than growth would have left in them."""
+        least = {"sides": self.side_cells.size_in_use * self.layout.side_bytes}
+        for index, pool in enumerate(self.layout.pools):
+            if not pool.encoded:  # That never reserves more than its values need.
+                frame_cells, page_cells = self.pool_cells[index]
+                least[f"frames-{index}"] = frame_cells.size_in_use * FRAME.itemsize
+                least[f"heap-{index}"] = (page_cells.size_in_use - 1) * pool.page_bytes
+        return self.sizes | least
+
+    @property
+    def rows_in_memory(self) -> int:
+        """How many rows have been written to, and not swept."""
+        return min(self._swept.rows + int(self.state["head"]) - self._swept.head, self.slots)
+
+    def sweep(self) -> None:
+        """Give back the rows of steps that have left, if they are most of those in memory."""
+        head, rows = int(self.state["head"]), self.rows_in_memory
+        newer = np.arange(max(self._swept.head, int(self.state["oldest"])), head)
+        ids = np.concatenate([self._swept.ids, newer])
+        ids = ids[self.holds(ids)]
+        if rows > 2 * len(ids):
+            rows = sweeping.keep_only(self.arrays["rows"].reshape(self.slots, -1), ids % self.slots)
+        self._swept = sweeping.Sweep(head, ids, rows)
+        self.record["next_sweep"] = head + max(len(ids), sweeping.FEWEST_STEPS_BETWEEN)
+
     def slot_spans(self, ids: Span | None = None) -> list[Span]:
         """The slots of `ids`, or of all in the ring, oldest first: two runs where they wrap."""
         first, end = ids or (int(self.state["oldest"]), int(self.state["head"]))
@@ -199,14 +229,14 @@ class Ring:
         spans = [(start, min(stop, self.slots)), (0, stop - self.slots)]
         return [(start, stop) for start, stop in spans if start < stop]
 
-    def moves_to(self, new: "Ring") -> Iterator[tuple[int, int, int]]:
-        """The runs of steps that fit in `new`: a slot here, a slot there, and how many."""
+    def moves_to(self, new: "Ring") -> Iterator[tuple[slice, slice]]:
+        """The runs of steps that fit in `new`: their slots here, and there."""
         head = int(self.state["head"])
         step_id = max(int(self.state["oldest"]), head - new.slots + 1)
         while step_id < head:
             here, there = step_id % self.slots, step_id % new.slots
             count = min(head - step_id, self.slots - here, new.slots - there)
-            yield here, there, count
+            yield slice(here, here + count), slice(there, there + count)
             step_id += count
 
     def spans(self, name: str) -> list[Span]:
