@@ -35,6 +35,26 @@ class TorchRing(NumpyRing):
         chosen = self.torch.randint(self.rows * self.envs, (count,))
         return {name: rows.flatten(0, 1)[chosen] for name, rows in self.fields.items()}
 
+    def sample_returns(self, count: int, n_step: int, gamma: float) -> dict[str, Any]:
+        """With n-step returns, which stop at an episode's end. None starts near the write head."""
+        torch, size = self.torch, self.rows * self.envs
+        flat = {name: rows.flatten(0, 1) for name, rows in self.fields.items()}
+        first = (torch.randint(size - (n_step - 1) * self.envs, (count,)) + self.start) % size
+        last, reward, discount = first, flat["reward"][first], torch.full((count,), gamma)
+        for _ in range(n_step - 1):
+            going = ~(flat["terminated"][last] | flat["truncated"][last])
+            last = (last + going * self.envs) % size
+            reward += going * discount * flat["reward"][last]
+            discount = torch.where(going, discount * gamma, discount)
+        batch = {name: flat[name][first] for name in ("obs", "action")}
+        batch |= {name: flat[name][last] for name in ("next_obs", "terminated", "truncated")}
+        return batch | {"reward": reward, "discount": discount * ~batch["terminated"]}
+
+    @property
+    def start(self) -> int:
+        """The oldest step's place among all of them."""
+        return self.position * self.envs
+
 
 def flashbax_buffer(steps: int, step: Fields, batch_size: int) -> tuple[Any, Any]:
     """A full flat buffer and its state. It keeps no next_obs, and gives pairs of steps instead."""

@@ -1,7 +1,8 @@
 """sample: every field of a batch is read. 3-step returns are summed when sampling, by relive and by
 Stable-Baselines3's NStepReplayBuffer. A prioritized call draws a batch with its weights (alpha 0.6,
 beta 0.4) and then updates its priorities, which are exponentially distributed. rlox has a fixed
-schema. The lines for 10M steps set relive beside itself.
+schema. The torch ring checks nothing, and sums its returns a step at a time over the whole batch.
+The lines for 10M steps set relive beside itself.
 """
 
 import itertools
@@ -10,12 +11,23 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import buffers
+from benchmarks import buffers, vector
 from benchmarks.harness import microseconds
 from benchmarks.report import RELIVE, Result, count, faster, within
-from benchmarks.workload import ALPHA, BATCH, BETA, ENVS, GAMMA, buffer_size, td_errors
+from benchmarks.rings import TorchRing
+from benchmarks.workload import (
+    ALPHA,
+    BATCH,
+    BETA,
+    ENVS,
+    GAMMA,
+    buffer_size,
+    each_step,
+    episodes,
+    td_errors,
+)
 
-BATCHES = (BATCH, 32, 2048)
+BATCHES, LARGE_BATCH = (BATCH, 32, 2048), 32_768
 # Takes a batch size, and gives the call to time.
 Contender = Callable[[int], Callable[[], object]]
 
@@ -23,9 +35,9 @@ Contender = Callable[[int], Callable[[], object]]
 def run(quick: bool) -> Iterator[Result]:
     steps = buffer_size(quick)
     for work, contenders, target in (
-        ("Uniform sample", uniform, faster(2)),
-        ("Sample with 3-step returns", three_step, faster(10)),
-        ("Prioritized sample + update", prioritized, faster(5)),
+        ("Uniform sample", uniform, faster(2.5)),
+        ("Sample with 3-step returns", three_step, faster(12)),
+        ("Prioritized sample + update", prioritized, faster(6, "Tianshou")),
     ):
         built = contenders(steps)
         not_run = {name: why for name, why in built.items() if isinstance(why, str)}
@@ -34,6 +46,7 @@ def run(quick: bool) -> Iterator[Result]:
             figures = microseconds(calls, quick) | not_run
             yield Result(f"{work}, {size:,}", "µs", figures, target if size == BATCH else None)
     yield from from_many_environments(steps, quick)
+    yield from one_large_batch(steps, quick)
     yield from ten_times_the_steps(steps, quick)
 
 
@@ -125,6 +138,20 @@ def from_many_environments(steps: int, quick: bool) -> Iterator[Result]:
     for work, built in (("Uniform sample", plain), ("3-step returns", three_step(steps, ENVS))):
         figures = microseconds({name: built[name](BATCH) for name in built}, quick)
         yield Result(f"{work}, {BATCH}, filled by {ENVS} environments", "µs", figures)
+
+
+def one_large_batch(steps: int, quick: bool) -> Iterator[Result]:
+    rollout = next(episodes(1, vector.ENVS, vector.LENGTH))
+    buffer, ring = vector.filled(steps, rollout), TorchRing(steps, next(each_step(rollout)))
+    tensors = {name: ring.torch.from_numpy(rows) for name, rows in rollout.items()}
+    for step in itertools.islice(itertools.cycle(each_step(tensors)), ring.rows):
+        ring.add(**step)
+    calls = {
+        RELIVE: partial(buffer.sample, LARGE_BATCH, n_step=3, gamma=GAMMA),
+        "torch ring": partial(ring.sample_returns, LARGE_BATCH, 3, GAMMA),
+    }
+    work = f"3-step returns, {LARGE_BATCH:,}, filled by {vector.ENVS:,} environments"
+    yield Result(work, "µs", microseconds(calls, quick), faster(5))
 
 
 def ten_times_the_steps(steps: int, quick: bool) -> Iterator[Result]:
