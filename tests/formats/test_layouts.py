@@ -180,8 +180,19 @@ def test_robomimic_has_a_group_for_each_episode(tmp_path):
     assert (steps["terminated"], steps["truncated"]) == ([0, 0, 1, 0, 0, 0], [0] * 5 + [1])
     assert "Left out 'mask'" in said
     assert "An end flag comes before its episode's last row" in said
-    columns = {"obs": "obs.eef", "next_obs": "next_obs/eef"}
-    assert transitions(path, columns=columns) == "2>3 3>4 4>5T 10>11 11>12 12>13X"
+    for columns in ({"obs": "obs.eef"}, {"obs": "obs.eef", "next_obs": "next_obs/eef"}):
+        assert transitions(path, columns=columns) == "2>3 3>4 4>5T 10>11 11>12 12>13X"
+
+
+@pytest.mark.parametrize("following", ["next_obs", "next/obs"])
+def test_a_part_that_leaves_obs_leaves_next_obs_too(following):
+    table = {"obs/x": [0], "obs/goal": [5], f"{following}/x": [1], f"{following}/goal": [6]}
+    table |= {"done": [1]}
+    steps, _ = read_steps(table, columns={"goal": "obs.goal"})
+    assert (steps["obs"], steps["next_obs"]) == ({"x": [0]}, {"x": [1]})
+    assert (steps["goal"], steps["next_goal"]) == ([5], [6])
+    steps, _ = read_steps(table, columns={"obs.goal": None})
+    assert (steps["obs"], steps["next_obs"]) == ({"x": [0]}, {"x": [1]})
 
 
 def test_a_group_may_have_one_more_observation_than_steps(tmp_path):

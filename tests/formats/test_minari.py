@@ -89,6 +89,34 @@ def test_text_is_left_out_and_episodes_keep_their_order(data_format, tmp_path):
     assert "Left out 'obs.mission': it holds text." in report.lines()
 
 
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_columns_reach_into_a_data_set_and_name_its_text(data_format, tmp_path):
+    space = spaces.Dict(mission=spaces.Text(5, min_length=5), x=spaces.Discrete(4))
+    theirs = create(space, data_format=data_format)[0].observations
+    columns = {"obs": "observations.x", "task": "observations.mission"}
+    ours = relive.read(tmp_path / "made-v0", columns=columns).episodes[0]
+    assert listed(ours["next_obs"]) == listed(theirs["x"][1:])
+    assert listed(ours["task"]) == theirs["mission"][:-1]
+
+
+def test_text_and_jpeg_frames_are_written_and_read_back(tmp_path):
+    buffer = relive.ReplayBuffer(4, fields={"obs.image": relive.Field(compress="jpeg")})
+    images = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
+    obs = {"image": images, "room": np.array(["hall", "7", "café"], object)}
+    fields = {"obs": take(obs, slice(2)), "next_obs": take(obs, slice(1, 3)), "task": ["go", ""]}
+    buffer.extend(**fields, action=[0, 1], reward=[0, 1], done=[0, 1])
+    relive.write(buffer, tmp_path / "ours-v0")
+    dataset = minari.load_dataset("ours-v0")
+    assert dataset[0].observations["room"] == ["hall", "7", "café"]
+    assert dataset.observation_space["room"].contains("café")
+    back = relive.read(tmp_path / "ours-v0").episodes[0]
+    assert listed(back["next_obs"]) == listed(buffer.episodes[0]["next_obs"])
+    assert listed(back["infos"]) == {"task": ["go", ""]}
+    buffer.update([0], task="a\0b")
+    with pytest.raises(relive.ArgumentError, match="Minari cannot hold 'task'"):
+        relive.write(buffer, tmp_path / "ours-v0")
+
+
 def test_the_environment_that_a_file_names_is_not_built(tmp_path):
     create(SPACES["box"])
     path = tmp_path / "made-v0" / "data" / "metadata.json"

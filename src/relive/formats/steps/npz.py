@@ -1,12 +1,13 @@
 """NPZ: flat arrays, the layout of `imitation`, and relive's own."""
 
 import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import numpy as np
 
-from relive._trees import leaves
 from relive.errors import ArgumentError, FormatError
 from relive.formats.entries import StepFormat
 from relive.formats.files.drafts import atomic_path
@@ -17,9 +18,11 @@ from relive.formats.report import Report
 from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
-from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, Stored
+from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, Stored, mapping_for
 from relive.formats.tables.mapping import listed
 from relive.formats.tables.options import Options
+
+_AT_ONCE = 1 << 23
 
 
 def claims(probe: Probe) -> bool:
@@ -46,6 +49,7 @@ def read(probe: Probe, options: Options, report: Report) -> list[Table]:
     manifest = arrays.get(MANIFEST_COLUMN)
     if manifest is not None and not manifest.shape and str(manifest).startswith(MANIFEST_START):
         del arrays[MANIFEST_COLUMN]
+        options = replace(options, mapping=mapping_for(str(manifest), source, options.mapping))
         table = table_of(arrays, str(source), options, report, split=False)
         table.manifest = str(manifest)
         return [table]
@@ -85,7 +89,10 @@ def _from_imitation(arrays: dict[str, Array], source: Source) -> dict[str, Array
 def write(export: Export, path: Path, report: Report) -> None:
     if path.suffix.lower() != ".npz" and path.stem.lower().endswith(".npz"):
         raise ArgumentError(f"An NPZ file is compressed already. Write to {path.stem}.")
-    manifest = export.manifest(lambda name, _: [name.replace("/", ".").replace("\0", "")])
+    manifest = export.manifest(
+        lambda name, _: [name.replace("/", ".").replace("\0", "")],
+        lambda text: not text.endswith("\0"),  # NumPy pads its strings with those.
+    )
     whole = {manifest.episode: export.episode, manifest.step: export.step, manifest.cut: export.cut}
     with (
         atomic_path(path) as draft,
@@ -93,23 +100,31 @@ def write(export: Export, path: Path, report: Report) -> None:
         Bar("Writing", len(export.ids) * len(manifest.fields)) as bar,
     ):
         for kept in manifest.fields:
-            for name in kept.columns:
+            for name, dtype, shape, pieces in _arrays(export, kept):
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    _write_array(export, kept, file, bar)
+                    np.lib.format.write_array_header_1_0(file, header)
+                    for piece in pieces:
+                        file.write(piece.astype(dtype, copy=False).tobytes())
+                        bar.advance(len(piece) / len(kept.columns))
         for name, array in {**whole, MANIFEST_COLUMN: np.array(manifest.to_json())}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 
 
-def _write_array(export: Export, kept: Stored, file: IO[bytes], bar: Bar) -> None:
-    shape = (len(export.ids), *kept.shape)
-    header = {"descr": np.dtype(kept.dtype).str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)
-    for rows in export.pieces(1 << 23):
-        fields = export.read(export.ids[rows], [str(kept.path[0])])
-        array = dict(leaves(fields))[tuple(kept.path)]
-        file.write(array.tobytes())
-        bar.advance(len(array))
+def _arrays(
+    export: Export, kept: Stored
+) -> Iterator[tuple[str, np.dtype[Any], tuple[int, ...], Iterable[Array]]]:
+    """The name, dtype, shape and pieces of each column. Texts and files are padded to one size."""
+    count = len(export.ids)
+    if kept.is_encoded:
+        for name, cells in export.cells(kept, slice(None)).items():
+            size = max(map(len, cells), default=0) or 1
+            dtype = np.dtype(f"S{size}" if kept.compress == "jpeg" else f"U{size}")
+            yield name, dtype, (count,), np.array_split(cells, count * size // _AT_ONCE + 1)
+    elif kept.columns:
+        pieces = (export.stored(kept.name, export.ids[rows]) for rows in export.pieces(_AT_ONCE))
+        yield kept.columns[0], np.dtype(kept.dtype), (count, *kept.shape), pieces
 
 
 FORMAT = StepFormat("npz", claims, read, write)

@@ -1,5 +1,6 @@
 """Parquet, which is read and written, and Arrow files and streams, which are read."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,12 @@ from relive.formats.steps import rllib
 from relive.formats.tables.arrow import batch_table
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
+from relive.formats.tables.manifest import mapping_for
 from relive.formats.tables.options import Options
 
 MANIFEST_KEY = b"relive.steps"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
@@ -28,6 +32,7 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
             with pa.OSFile(str(path)) as file:
                 schema, batches = batches_of(file)
                 manifest = (schema.metadata or {}).get(MANIFEST_KEY, b"").decode(errors="replace")
+                mapping = mapping_for(manifest, source, mapping)
                 rows, empty = 0, pa.RecordBatch.from_pylist([], schema)
                 yield batch_table(empty, str(source), mapping, rows, manifest or None)
                 for batch in batches:
@@ -69,11 +74,18 @@ def _validated(batch: Any) -> Any:
 def write(export: Export, path: Path, report: Report) -> None:
     pa, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     export.refuse_complex("Parquet")
-    manifest = export.manifest(lambda name, _: [name])
+    manifest = export.manifest(lambda name, _: [name], lambda text: not _SURROGATE.search(text))
+    types = {
+        name: pa.binary() if kept.compress == "jpeg" else pa.string()
+        for kept in manifest.fields
+        if kept.is_encoded
+        for name in kept.columns
+    }
 
     def table(rows: slice) -> Any:
         arrays = {
-            name: _to_arrow(pa, array) for name, array in export.columns(manifest, rows).items()
+            name: pa.array(array, types[name]) if name in types else _to_arrow(pa, array)
+            for name, array in export.columns(manifest, rows).items()
         }
         return pa.table(arrays, metadata={MANIFEST_KEY: manifest.to_json()})
 

@@ -26,7 +26,9 @@ def column_of(array: Any, use: Uses = Use.VALUE, mark: str | None = ".") -> Colu
         return column_of(array.drop_null(), use, mark).spread(missing)
     if pa.types.is_primitive(array.type):
         return from_array(array.to_numpy(zero_copy_only=False), use)
-    if pa.types.is_string(array.type) and use is not Use.TEXT:
+    if use is Use.TEXT:
+        return from_values(array.to_pylist(), use)
+    if pa.types.is_string(array.type):
         return _text(array, use, mark)
     if use not in (Use.LABEL, Use.ORDER) and pa.types.is_nested(array.type):
         return _nested(array, use if isinstance(use, dict) else {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 import relive
-from relive._trees import by_name, dotted, leaves, tree_map
+from relive._trees import by_name, dotted, leaves, nest, tree_map
 from relive.errors import ArgumentError
 from relive.formats.report import Report
 from relive.formats.tables.columns import Array
-from relive.formats.tables.loading import Steps, flagged, mention_lost_starts
+from relive.formats.tables.jpeg import JpegFrames
+from relive.formats.tables.loading import Steps, flagged, mention_lost_starts, storage_of
 from relive.formats.tables.manifest import MANIFEST_COLUMN, Manifest, Stored
 
 
@@ -41,6 +43,15 @@ class Export:
     def read(self, ids: Array, fields: list[str] | None = None) -> dict[str, Any]:
         return tree_map(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
 
+    def stored(self, name: str, ids: Array) -> Array:
+        """One array of a field, or its files if it is of JPEG."""
+        from relive.steps import jpeg_bytes
+
+        if self.buffer.fields[name].compress == "jpeg":
+            return jpeg_bytes(self.buffer, name, ids)
+        array: Array = by_name(self.read(ids, [name]))[name]
+        return array
+
     def pieces(self, values_at_once: int) -> Iterator[slice]:
         width = sum(math.prod(array.shape[1:]) for _, array in leaves(self.sample))
         count = values_at_once // (width + 3) + 1
@@ -48,15 +59,23 @@ class Export:
 
     def steps(self, origin: str, report: Report) -> Steps:
         mention_lost_starts(self.episode, self.step, report)
-        storage = {
-            name: relive.Field(stack_axis=field.stack_axis, compress=field.compress)
-            for name, field in self.buffer.fields.items()
-        }
-        fields = self.read(self.ids) if self.sample else {}
-        return Steps(fields, self.episode, self.cut, origin, storage, dict(self.buffer.metadata))
+        settings = self.buffer.fields
 
-    def manifest(self, columns_of: Callable[[str, tuple[int, ...]], list[str]]) -> Manifest:
-        """The description of a file in which each array takes the columns `columns_of` names."""
+        def whole(name: str) -> Array | JpegFrames:
+            values = self.stored(name, self.ids)
+            return JpegFrames(values, settings[name]) if settings[name].quality else values
+
+        fields = nest((path, whole(dotted(path))) for path, _ in leaves(self.sample))
+        metadata = dict(self.buffer.metadata)
+        return Steps(fields, self.episode, self.cut, origin, storage_of(settings), metadata)
+
+    def manifest(
+        self, columns_of: Callable[[str, tuple[int, ...]], list[str]], holds: Callable[[str], bool]
+    ) -> Manifest:
+        """The description of a file in which each array takes the columns `columns_of` names.
+
+        `holds` says whether a cell of the file gives a text back as it is.
+        """
         taken = {MANIFEST_COLUMN}
 
         def unused(name: str) -> str:
@@ -65,12 +84,21 @@ class Export:
             taken.add(name)
             return name
 
-        fields, settings = [], self.buffer.fields
+        fields = []
         for path, array in leaves(self.sample):
             name, shape = dotted(path), array.shape[1:]
-            columns = list(map(unused, columns_of(name, shape))) if math.prod(shape) else []
-            how = settings[name].stack_axis, settings[name].compress
-            fields.append(Stored(list(path), array.dtype.name, list(shape), columns, *how))
+            how = self.buffer.fields[name]
+            kept = Stored(
+                [*path], array.dtype.name, [*shape], [], how.stack_axis, how.compress, how.quality
+            )
+            parts = [(name, shape)] if math.prod(shape) else []
+            if kept.is_encoded:
+                count = math.prod(self.stored(name, self.ids[:0]).shape[1:])
+                parts = [(name if count == 1 else f"{name}_{i}", ()) for i in range(count)]
+            if array.dtype == object:
+                kept.quoted = not all(map(holds, set(self.stored(name, self.ids).flat)))
+            kept.columns = [unused(column) for part in parts for column in columns_of(*part)]
+            fields.append(kept)
         metadata = dict(self.buffer.metadata)
         manifest = Manifest(fields, unused("episode"), unused("step"), unused("cut"), metadata)
         try:
@@ -82,20 +110,28 @@ class Export:
     def columns(self, manifest: Manifest, rows: slice) -> dict[str, Array]:
         """These rows of every column of `manifest`."""
         columns = {manifest.episode: self.episode[rows], manifest.step: self.step[rows]}
-        fields = self.read(self.ids[rows]) if self.sample else {}
-        for kept, (_, array) in zip(manifest.fields, leaves(fields), strict=True):
-            parts = (
-                [array]
-                if len(kept.columns) == 1
-                else array.reshape(len(array), len(kept.columns)).T
-            )
-            columns.update(zip(kept.columns, parts, strict=True))
+        for kept in manifest.fields:
+            columns |= self.cells(kept, rows)
         return {**columns, manifest.cut: self.cut[rows]}
+
+    def cells(self, kept: Stored, rows: slice) -> dict[str, Array]:
+        """These rows of the columns of one array."""
+        array = self.stored(kept.name, self.ids[rows])
+        if kept.quoted:
+            array = np.frompyfunc(_quoted, 1, 1)(array)
+        if len(kept.columns) == 1 and not kept.is_encoded:
+            return {kept.columns[0]: array}
+        return dict(zip(kept.columns, array.reshape(len(array), len(kept.columns)).T, strict=True))
 
     def refuse_complex(self, format: str) -> None:
         for name, array in by_name(self.sample).items():
             if array.dtype.kind == "c" or array.dtype.itemsize > 8:
                 raise ArgumentError(f"{format} cannot hold '{name}', a {array.dtype}. Write NPZ.")
+
+
+def _quoted(text: str) -> str:
+    """JSON in which letters stay readable, and only lone surrogates are escaped."""
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _on_host(array: Any) -> Array:

@@ -8,10 +8,10 @@ from relive._trees import leaves, nest
 from relive.errors import FormatError
 from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
-from relive.formats.tables.cells import unlabelled
+from relive.formats.tables.cells import Use, from_values, unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
 from relive.formats.tables.manifest import MANIFEST_COLUMN
-from relive.formats.tables.mapping import ESSENTIAL, Selection
+from relive.formats.tables.mapping import ESSENTIAL, ORDERING, Selection
 
 _VITAL = (*ESSENTIAL, "next_obs")
 
@@ -30,6 +30,9 @@ class Fields:
             raise FormatError(f"'{field}' must be one column, not {selection.names}.")
         name = selection.names[0]
         column = self._table.columns[name]
+        if column.values.dtype == object:
+            cells = np.where(column.missing, None, column.values).tolist()  # type: ignore[call-overload]
+            column = from_values(cells, ORDERING.get(field, Use.VALUE))
         if column.fault:
             raise self._refusal(field, name, column)
         if column.children is not None or column.values.size != len(column):

@@ -13,10 +13,17 @@ from relive.formats.tables import boundaries, checks, layouts
 from relive.formats.tables.columns import Array, Table, take
 from relive.formats.tables.fields import Fields, matched
 from relive.formats.tables.loading import Steps
-from relive.formats.tables.mapping import ESSENTIAL, FLAGS, Selection, is_index, key_of, listed
+from relive.formats.tables.mapping import (
+    ESSENTIAL,
+    FLAGS,
+    ORDERING,
+    Selection,
+    is_index,
+    key_of,
+    listed,
+)
 from relive.formats.tables.options import Options
 
-_ORDERING = ("episode", "stream", "step")
 _RLDS_LAST = "islast"
 
 
@@ -34,7 +41,7 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
 
     order = {
         role: fields.single(role, chosen.pop(role), rows if role != "step" else None)
-        for role in _ORDERING
+        for role in ORDERING
         if role in chosen
     }
     idle = _idle(table, fields, chosen)
@@ -93,7 +100,7 @@ def _choose(table: Table, options: Options, report: Report) -> tuple[dict[str, S
         if field in chosen or field in (*ESSENTIAL, "next_obs", *FLAGS[:3]):
             report.note(f"Left out '{name}': another column gives the field '{field}'.")
         else:
-            chosen[field if field not in (*_ORDERING, "start") else f"{field}_"] = Selection([name])
+            chosen[field if field not in (*ORDERING, "start") else f"{field}_"] = Selection([name])
     for place, (name, column) in enumerate(table.columns.items()):
         if is_index(name) and not column.missing.all():
             if place and not name.startswith("__"):
@@ -213,7 +220,7 @@ def _row_for_row(
     values: dict[str, Any] = {}
     for field, selection in chosen.items():
         if (value := fields.read(field, selection, rows)) is not None:
-            ordering = field in _ORDERING and selection.names[0].lower() not in chosen
+            ordering = field in ORDERING and selection.names[0].lower() not in chosen
             values[selection.names[0].lower() if ordering else field] = value = take(value, rows)
             if field == "step" and np.ndim(value) == 1:
                 cut[:-1] |= (value[1:] < value[:-1]) & (value[1:] == value.min())

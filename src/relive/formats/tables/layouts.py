@@ -23,10 +23,28 @@ def by_step(table: Table, options: Options, report: Report) -> Table:
     """One file's table with a row for each step, and a column for each thing with a meaning."""
     if not len(table):
         return table
-    for name in options.mapping.nested_matches(list(table.columns), list(table.parts())):
-        table.lift(name)
     _use_next(table, options.mapping, report)
+    _lift_named(table, options.mapping)
     return table if table.by_episode else unfolded(table, options, report)
+
+
+def _lift_named(table: Table, mapping: ColumnMapping) -> None:
+    """Make columns of the parts that `columns=` names. What leaves `obs` leaves `next_obs` too."""
+    roots = {usual_role(name): name for name, column in table.columns.items() if column.children}
+    named = mapping.nested_matches(list(table.columns), list(table.parts()))
+    for name in named:
+        table.lift(name)
+    if "obs" not in roots or "next_obs" not in roots:
+        return
+    for name in (name for name in named if name.startswith(f"{roots['obs']}.")):
+        following = roots["next_obs"] + name.removeprefix(roots["obs"])
+        if following not in named and following in table.parts():
+            table.lift(following)
+            column, field = table.columns.pop(following), mapping.field_of(name)
+            if field == "obs":
+                table.columns[f"next_{name}"] = column
+            elif field is not None and mapping.given[field] == [name]:
+                table.columns[f"next_{field}"] = column
 
 
 def _use_next(table: Table, mapping: ColumnMapping, report: Report) -> None:

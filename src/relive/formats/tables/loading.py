@@ -20,6 +20,7 @@ from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path
 from relive.formats.report import Report
 from relive.formats.tables.columns import Array, all_different, take
+from relive.formats.tables.jpeg import as_files
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
@@ -43,6 +44,14 @@ class Steps:
 
     def __len__(self) -> int:
         return len(self.episode)
+
+
+def storage_of(fields: Mapping[str, relive.Field]) -> dict[str, relive.Field]:
+    """The settings of `fields` that their values do not show. JPEG files do not show a shape."""
+    return {
+        name: kept if kept.compress == "jpeg" else replace(kept, shape=None, dtype=None)
+        for name, kept in fields.items()
+    }
 
 
 def flagged(fields: Mapping[str, Any], rows: int) -> Array:
@@ -142,7 +151,7 @@ def new_buffer(
         streams = _private_streams()
         for part in remaining:
             with _naming(part):
-                for ids in _write(buffer, part, streams):
+                for ids in _write(buffer, part, streams, options.get("fields")):
                     bar.advance(len(ids))
             report.count += len(part)
     _mention_overflow(buffer, report.count, report)
@@ -224,8 +233,16 @@ def _private_streams() -> Iterator[int]:
     return iter(range(start, 1 << 62, 1 << 32))
 
 
-def _write(buffer: relive.ReplayBuffer, steps: Steps, streams: Iterator[int]) -> Iterator[Array]:
-    """Write the steps, a few at a time since the buffer copies them, and give the ids."""
+def _write(
+    buffer: relive.ReplayBuffer,
+    steps: Steps,
+    streams: Iterator[int],
+    declared: Mapping[str, Any] | None = None,
+) -> Iterator[Array]:
+    """Write the steps, a few at a time since the buffer copies them, and give the ids.
+
+    `declared` is the `fields=` that the buffer was made with.
+    """
     if not len(steps):
         return
     nbytes = sum(array.nbytes for _, array in leaves(steps.fields))
@@ -236,8 +253,9 @@ def _write(buffer: relive.ReplayBuffer, steps: Steps, streams: Iterator[int]) ->
         stream = next(streams) + np.cumsum(unflagged) - unflagged
     else:
         stream = next(streams) + np.unique(steps.episode, return_inverse=True)[1]
+    values = as_files(steps.fields, buffer.fields or declared or {})
     for start in range(0, len(steps), most):
         rows = slice(start, start + most)
-        yield buffer.extend(take(steps.fields, rows), stream=stream[rows])
+        yield buffer.extend(take(values, rows), stream=stream[rows])
         for number in stream[rows][steps.cut[rows]].tolist():
             buffer.end_episode(number)

@@ -1,5 +1,6 @@
 """Which columns make up each field: by the user's `columns=`, and else by the usual names."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -38,6 +39,7 @@ USUAL = {
 }
 FLAGS = ("terminated", "truncated", "done", "start")
 ESSENTIAL = ("obs", "action", "reward")
+ORDERING = {"episode": Use.LABEL, "stream": Use.LABEL, "step": Use.ORDER}
 
 _VECTORS = ("next_obs", "obs", "action", "reward")
 _SUCCESSORS = ("next{}", "new{}", "{}next")
@@ -82,6 +84,7 @@ class ColumnMapping:
             raise ArgumentError(f'columns must be like {{"obs": "state_*"}}, not {columns!r}.')
         self.given: dict[str, list[str]] = {}
         self._lists: set[str] = set()
+        self._verbatim: set[str] = set()
         for field, value in (columns or {}).items():
             patterns = (
                 list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
@@ -93,6 +96,12 @@ class ColumnMapping:
                 )
             self.given[field] = list(map(str, patterns))
             self._lists |= {field} if isinstance(value, list | tuple) else set()
+
+    def keeping(self, names: Iterable[str]) -> "ColumnMapping":
+        """The same mapping, for a file whose columns of these `names` are known to be text."""
+        mapping = copy.copy(self)
+        mapping._verbatim = set(names)
+        return mapping
 
     def field_of(self, name: str) -> str | None:
         """The field for which `columns=` names this column."""
@@ -108,9 +117,10 @@ class ColumnMapping:
 
     def use(self, name: str) -> Uses:
         """How to read the cells of this column. Text is kept only where it is named alone."""
-        role = self.role(name)
-        if role in ("episode", "stream", "step"):
-            return Use.ORDER if role == "step" else Use.LABEL
+        if name in self._verbatim:
+            return Use.TEXT
+        if use := ORDERING.get(self.role(name) or ""):
+            return use
         patterns = [p.replace("/", ".") for patterns in self.given.values() for p in patterns]
         if keys := [p[len(name) + 1 :].split(".")[0] for p in patterns if p.startswith(f"{name}.")]:
             return {key: self.use(f"{name}.{key}") for key in keys}

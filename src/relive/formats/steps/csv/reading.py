@@ -25,7 +25,7 @@ from relive.formats.tables.dialect import (
     long_cells,
     too_long,
 )
-from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START
+from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, mapping_for
 from relive.formats.tables.mapping import ColumnMapping
 from relive.formats.tables.options import Options
 
@@ -61,7 +61,7 @@ class _Reader:
     def __init__(self, source: Source, dialect: Dialect, mapping: ColumnMapping) -> None:
         self._source, self._dialect, self._line = source, dialect, dialect.header_line
         self._names = [name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)]
-        self._uses = [mapping.use(name) for name in self._names]
+        self._mapping, self._uses = mapping, [mapping.use(name) for name in self._names]
         self._faulty: set[str] = set()
         seen: set[str] = set()
         for name in self._names:
@@ -109,6 +109,7 @@ class _Reader:
         manifest = None
         if rows and self._names[-1] == MANIFEST_COLUMN and rows[0][-1].startswith(MANIFEST_START):
             manifest, cells[-1] = rows[0][-1], [None] * len(rows)
+            self._uses = [*map(mapping_for(manifest, self._source, self._mapping).use, self._names)]
         columns = {
             name: from_values(column, use, self._dialect.mark)
             for name, column, use in zip(self._names, cells, self._uses, strict=True)

@@ -1,5 +1,6 @@
 """Writing CSV and TSV that read back exactly."""
 
+import base64
 import csv
 import io
 from pathlib import Path
@@ -11,6 +12,7 @@ from relive.formats.files.progress import Bar
 from relive.formats.report import Report
 from relive.formats.tables.columns import Array
 from relive.formats.tables.export import Export
+from relive.formats.tables.literals import Unreadable, parse
 from relive.formats.tables.manifest import MANIFEST_COLUMN
 
 MAX_COLUMNS_OF_A_FIELD = 512
@@ -21,7 +23,7 @@ _ROUNDED_TWICE = np.array(0x15AE43FD, np.uint32).view(np.float32)
 
 def write(export: Export, path: Path, report: Report, separator: str = ",") -> None:
     export.refuse_complex("CSV")
-    manifest = export.manifest(_column_names)
+    manifest = export.manifest(_column_names, _stays_text)
     with atomic_file(path) as file, Bar("Writing", len(export.ids)) as bar:
         file.write(_line([*export.columns(manifest, slice(0)), MANIFEST_COLUMN], separator))
         description = _line([manifest.to_json()], separator).decode().removesuffix("\n")
@@ -42,6 +44,12 @@ def _column_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [name]
 
 
+def _stays_text(text: str) -> bool:
+    """Whether a spreadsheet would show it as it is, and not as a formula, a number or a flag."""
+    is_plain = text[:1].isalpha() and text.isprintable() and not text.endswith(" ")
+    return not text or (is_plain and isinstance(parse(text, "."), Unreadable))
+
+
 def _line(cells: list[str], separator: str) -> bytes:
     line = io.StringIO()
     csv.writer(line, delimiter=separator, lineterminator="\n").writerow(cells)
@@ -51,6 +59,9 @@ def _line(cells: list[str], separator: str) -> bytes:
 def _cells(array: Array) -> list[str]:
     """The shortest text that reads back as each value. An array in a cell is a quoted list."""
     flat = array.reshape(-1)
+    if flat.dtype == object:
+        texts = (c if isinstance(c, str) else base64.b64encode(c).decode() for c in flat)
+        return ['"' + text.replace('"', '""') + '"' for text in texts]
     if flat.dtype == np.float32:
         cells: list[str] = flat.astype(str).tolist()
         for row in np.flatnonzero(np.abs(flat) == _ROUNDED_TWICE):

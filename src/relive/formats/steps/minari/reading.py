@@ -1,8 +1,7 @@
-"""Minari's data sets, read and written without Minari. The environment is never built."""
+"""Reading a data set in HDF5, Arrow or Parquet, an episode at a time."""
 
 import io
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from relive._extras import require
-from relive._trees import KeyPath, dotted, leaves, nest, tree_map
+from relive._trees import KeyPath, dotted, leaves, nest
 from relive.errors import ArgumentError, FormatError
-from relive.formats.entries import StepFormat
-from relive.formats.files.drafts import atomic_path, clear_leftovers
 from relive.formats.files.hdf5 import hdf5_tree, members, open_hdf5
 from relive.formats.files.progress import Bar
 from relive.formats.files.sources import Source, blamed, natural_order
@@ -21,23 +18,21 @@ from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.steps import parquet
 from relive.formats.tables import arrow
-from relive.formats.tables.columns import Array, take
-from relive.formats.tables.export import Export
+from relive.formats.tables.arrays import table_of
+from relive.formats.tables.columns import Array, Table, take
 from relive.formats.tables.loading import (
     Steps,
     count_ends,
-    episode_rows,
-    flagged,
-    mention_lost_starts,
 )
 from relive.formats.tables.options import Options
 
 MAIN_FILE = "main_data.hdf5"
-WRITTEN_VERSION = "0.5.4"
+KEEPS_TEXT = "relive_keeps_text"
+"""Set in the metadata of the data sets that relive writes, so that their texts read back."""
 
-_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 _FIELDS = {"rewards": "reward", "terminations": "terminated", "truncations": "truncated"}
 _KEYS = {"observations": "obs", "actions": "action", **_FIELDS, "infos": "infos"}
+_NAMES = {"next_obs": "next_observations", **{field: key for key, field in _KEYS.items()}}
 
 
 def is_minari(folder: Path) -> bool:
@@ -53,13 +48,13 @@ def claims(probe: Probe) -> bool:
     return "episode_0/terminations" in probe.paths or is_minari(probe.source.path)
 
 
-def read(probe: Probe, options: Options, report: Report) -> Iterator[Steps]:
+def read(probe: Probe, options: Options, report: Report) -> Iterator[Table | Steps]:
     """An episode at a time, from a data set's folder or from its HDF5 file."""
     source = probe.source
-    if options.given:
+    if options.time_limit is not None or not options.episodic:
         raise ArgumentError(
-            f"{source} is a Minari data set, which says what its fields are and how its "
-            "episodes end. Drop columns, time_limit and episodic, or use transform."
+            f"{source} is a Minari data set, which says how its episodes end. "
+            "Drop time_limit and episodic, or use transform."
         )
     data = source.path.parent if source.path.is_file() else source.path
     data = data / "data" if (data / "data" / "metadata.json").is_file() else data
@@ -73,19 +68,30 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Steps]:
         ]
     episodes = _from_hdf5(main, report) if main.path.is_file() else _from_arrow(data)
     kept = {name: metadata[name] for name in ("dataset_id", "env_spec") if name in metadata}
-    decoder, count = _Decoder(spaces, options.transitions, report), 0
+    keeps_text = bool(options.mapping.given or metadata.get(KEEPS_TEXT))
+    decoder, count = _Decoder(spaces, options.transitions, keeps_text, report), 0
     with Bar("Reading", total or None) as bar:
         for origin, episode in episodes:
             with blamed(origin):
                 fields = decoder.fields(episode)
-            last = np.arange(len(fields["reward"])) == len(fields["reward"]) - 1
-            steps = Steps(fields, np.zeros(len(last), np.int64), last, origin, {}, kept)
-            count_ends(steps, report)
-            yield steps
+            if options.mapping.given:
+                arrays = {_NAMES[name]: value for name, value in fields.items()}
+                yield table_of(arrays, origin, options, report, is_episode=True)
+            else:
+                yield _steps(fields, origin, kept, report)
             count += 1
             bar.advance()
     if count < total:
         raise FormatError(f"{source} is incomplete: it has {count:,} of its {total:,} episodes.")
+
+
+def _steps(fields: dict[str, Any], origin: str, metadata: dict[str, Any], report: Report) -> Steps:
+    last = np.arange(len(fields["reward"])) == len(fields["reward"]) - 1
+    steps = Steps(fields, np.zeros(len(last), np.int64), last, origin, {}, metadata)
+    for name in fields:
+        report.use(name, "observations" if name == "next_obs" else _NAMES[name])
+    count_ends(steps, report)
+    return steps
 
 
 def _from_hdf5(source: Source, report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -128,8 +134,10 @@ def _arrow_tree(array: Any, field: Any) -> Any:
         for row, frame in enumerate(array.to_pylist()):
             frames[row] = np.frombuffer(frame or b"", np.uint8)
         return frames
+    if pa.types.is_string(array.type):
+        return array.fill_null("").to_numpy(zero_copy_only=False)
     column = arrow.column_of(array)
-    if column.fault or pa.types.is_string(array.type):
+    if column.fault:
         return np.full(len(array), "")
     if (shape := (field.metadata or {}).get(b"shape")) is not None:
         return column.values.reshape(len(array), *map(int, filter(None, shape.split(b","))))
@@ -139,15 +147,16 @@ def _arrow_tree(array: Any, field: Any) -> Any:
 class _Decoder:
     """Gives every episode the fields of the first."""
 
-    def __init__(self, spaces: list[Any], transitions: bool, report: Report) -> None:
+    def __init__(
+        self, spaces: list[Any], transitions: bool, keeps_text: bool, report: Report
+    ) -> None:
         self._spaces, self._transitions, self._report = spaces, transitions, report
+        self._keeps_text = keeps_text
         self._infos: dict[KeyPath, Array] | None = None
 
     def fields(self, episode: dict[str, Any]) -> dict[str, Any]:
         for key in episode:
-            if key in _KEYS:
-                self._report.use(_KEYS[key], key)
-            else:
+            if key not in _KEYS:
                 self._report.note(f"Left out '{key}': Minari has no such key.")
         flags = {new: np.reshape(episode[old], -1) for old, new in _FIELDS.items()}
         steps = len(flags["reward"])
@@ -192,7 +201,7 @@ class _Decoder:
             return np.stack(
                 [np.asarray(image.open(io.BytesIO(f), formats=["JPEG"])) for f in stored]
             )
-        if stored.dtype.kind not in "biuf":
+        if not self._takes(stored):
             self._report.note(f"Left out '{name}': it holds text.")
             return None
         if space.get("type") == "MultiDiscrete":
@@ -200,6 +209,10 @@ class _Decoder:
         elif space.get("type") == "MultiBinary":
             shape = tuple(np.atleast_1d(space["n"]))
         return stored.reshape(len(stored), *shape)
+
+    def _takes(self, array: Array) -> bool:
+        is_text = array.dtype == object and all(isinstance(cell, str) for cell in array.flat)
+        return array.dtype.kind in "biuf" or (is_text and self._keeps_text)
 
     def _container(self, stored: dict[str, Any], space: dict[str, Any], name: str) -> Any:
         is_tuple = space.get("type") == "Tuple" or all(k.startswith("_index_") for k in stored)
@@ -219,7 +232,7 @@ class _Decoder:
         found = {
             path: array[len(array) - steps :]
             for path, array in leaves(stored)
-            if array.dtype.kind in "biuf" and array.shape[:1] in ((steps,), (steps + 1,))
+            if self._takes(array) and array.shape[:1] in ((steps,), (steps + 1,))
         }
         if self._infos is None:
             self._infos = {path: array[:0] for path, array in found.items()}
@@ -232,9 +245,14 @@ class _Decoder:
         for path in self._infos.keys() - found.keys():
             self._report.note(f"'infos.{dotted(path)}' became 0 in the episodes that lack it.")
         return nest(
-            (path, found[path] if path in found else np.zeros((steps, *like.shape[1:]), like.dtype))
+            (path, found[path] if path in found else blank(like, steps))
             for path, like in self._infos.items()
         )
+
+
+def blank(like: Array, rows: int) -> Array:
+    """Rows of zeros, or of empty text."""
+    return np.full((rows, *like.shape[1:]), "" if like.dtype == object else 0, like.dtype)
 
 
 def _is_jpeg(frame: Any, shape: tuple[int, ...]) -> bool:
@@ -242,110 +260,3 @@ def _is_jpeg(frame: Any, shape: tuple[int, ...]) -> bool:
     return (
         is_bytes and frame[:3].tobytes() == b"\xff\xd8\xff" and frame.size != np.prod(shape or -1)
     )
-
-
-def write(export: Export, path: Path, report: Report, dataset_id: str | None = None) -> None:
-    """Write `path`/data in HDF5. Fields that Minari has no name for go into `infos`."""
-    h5py = require("h5py", "hdf5")
-    export.refuse_complex("Minari")
-    clear_leftovers(path.resolve().parent)  # That may put back a folder at `path`.
-    _check_writable(export, path)
-    name = re.sub(r"[^-\w]", "-", path.absolute().name)
-    dataset_id = dataset_id or (name if _ID.fullmatch(name) else f"{name}-v0")
-    if not _ID.fullmatch(dataset_id):
-        raise ArgumentError(f"dataset_id must be like 'group/name-v0', not {dataset_id!r}.")
-    mention_lost_starts(export.episode, export.step, report)
-    episodes, ranges = episode_rows(export.episode), dict[KeyPath, tuple[int, int]]()
-    with atomic_path(path) as draft, Bar("Writing", len(export.ids)) as bar:
-        (draft / "data").mkdir(parents=True)
-        with h5py.File(draft / "data" / MAIN_FILE, "w", track_order=True) as file:
-            for number, rows in enumerate(episodes):
-                episode = _episode(export.read(export.ids[rows]), export.cut[rows[-1]], report)
-                group = file.create_group(f"episode_{number}")
-                group.attrs.update(id=number, total_steps=len(rows))
-                for keys, array in leaves(episode):
-                    parts = (
-                        f"_index_{k}" if isinstance(k, int) else k.replace("/", ".") for k in keys
-                    )
-                    group["/".join(parts)] = array
-                    if array.dtype == np.int64 and array.ndim == 1:
-                        low, high = ranges.get(keys, (0, 0))
-                        ranges[keys] = min(low, int(array.min())), max(high, int(array.max()))
-                bar.advance(len(rows))
-        metadata = {
-            "dataset_id": dataset_id,
-            "minari_version": WRITTEN_VERSION,
-            "data_format": "hdf5",
-            "jpeg_encoding": False,
-            "total_episodes": len(episodes),
-            "total_steps": len(export.ids),
-            "dataset_size": round((draft / "data" / MAIN_FILE).stat().st_size / 1e6, 1),
-            "observation_space": json.dumps(
-                _space(export.sample["obs"], ("observations",), ranges)
-            ),
-            "action_space": json.dumps(_space(export.sample["action"], ("actions",), ranges)),
-        }
-        (draft / "data" / "metadata.json").write_text(json.dumps(metadata))
-
-
-def _check_writable(export: Export, path: Path) -> None:
-    if absent := [n for n in ("obs", "action", "reward", "next_obs") if n not in export.sample]:
-        raise ArgumentError(
-            f"Minari needs the fields obs, action, reward and next_obs, and the buffer has no "
-            f"{' or '.join(absent)}. Write Parquet, CSV or NPZ instead."
-        )
-    reward = export.sample["reward"]
-    if not isinstance(reward, np.ndarray) or np.prod(reward.shape[1:]) != 1:
-        raise ArgumentError("Minari needs one reward for each step. Write Parquet or NPZ instead.")
-    replaceable = path.is_dir() and {child.name for child in path.iterdir()} <= {"data"}
-    if path.exists() and not (replaceable and (is_minari(path) or not any(path.iterdir()))):
-        raise ArgumentError(
-            f"{path} holds something other than a Minari data set. Choose a new folder."
-        )
-
-
-def _episode(fields: dict[str, Any], is_cut: bool, report: Report) -> dict[str, Any]:
-    """An episode in Minari's terms, in which a cut or an open end is a truncation."""
-    steps = len(fields["reward"])
-    if not is_cut and not flagged(fields, steps)[-1]:
-        report.note("Episodes that had not ended were written as truncated.")
-    unset = np.zeros(steps, bool)
-    truncated = fields.pop("truncated", unset).reshape(-1) != 0
-    if "terminated" in fields:
-        terminated = fields.pop("terminated").reshape(-1) != 0
-    else:
-        terminated = (fields.pop("done", unset).reshape(-1) != 0) & ~truncated
-    truncated[-1] |= not terminated[-1]
-    pairs = zip(leaves(fields.pop("obs")), leaves(fields.pop("next_obs")), strict=True)
-    episode = {
-        "observations": nest((p, np.concatenate([x, y[-1:]])) for (p, x), (_, y) in pairs),
-        "actions": fields.pop("action"),
-        "rewards": fields.pop("reward").reshape(-1),
-        "terminations": terminated,
-        "truncations": truncated,
-    }
-    if isinstance(fields.get("infos"), dict) and not fields["infos"].keys() & fields.keys():
-        fields.update(fields.pop("infos"))
-    with_reset = tree_map(lambda x: np.concatenate([np.zeros_like(x[:1]), x]), fields)
-    return {**episode, "infos": with_reset}
-
-
-def _space(node: Any, path: KeyPath, ranges: dict[KeyPath, tuple[int, int]]) -> Any:
-    """The widest space of each dtype, or `Discrete` over the whole numbers that occur."""
-    if isinstance(node, dict):
-        subspaces = {k.replace("/", "."): _space(v, (*path, k), ranges) for k, v in node.items()}
-        return {"type": "Dict", "subspaces": subspaces}
-    if isinstance(node, tuple):
-        parts = [_space(part, (*path, index), ranges) for index, part in enumerate(node)]
-        return {"type": "Tuple", "subspaces": parts}
-    if path in ranges and (count := ranges[path][1] - ranges[path][0] + 1) < 2**31:
-        return {"type": "Discrete", "dtype": "int64", "start": ranges[path][0], "n": count}
-    dtype, shape = node.dtype, node.shape[1:]
-    bounds: tuple[Any, Any] = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
-    if dtype.kind in "iu":
-        bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
-    low, high = (np.full(shape, bound, dtype).tolist() for bound in bounds)
-    return {"type": "Box", "dtype": dtype.name, "shape": shape, "low": low, "high": high}
-
-
-FORMAT = StepFormat("minari", claims, read, write, ("dataset_id",), is_folder=is_minari)
