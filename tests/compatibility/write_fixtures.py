@@ -238,6 +238,17 @@ def write_exports(folder):
     Path(copy).unlink()
 
 
+def write_encoded_exports(folder):
+    """Texts and JPEG frames, which format 1 did not have."""
+    buffer = relive.ReplayBuffer(3, fields={"obs": relive.Field(compress="jpeg", quality=80)})
+    shades = np.stack([np.full((8, 8, 3), shade, np.uint8) for shade in (10, 90, 170, 250)])
+    texts = {"task": ["lift", "café", ""], "note": ["007", "=1\n\ud83d", "a\0"]}
+    buffer.extend(obs=shades[:-1], next_obs=shades[1:], done=[0, 1, 0], **texts)
+    folder.mkdir()
+    for suffix in ("parquet", "csv", "tsv", "npz"):
+        relive.write(buffer, folder / f"steps.{suffix}")
+
+
 def write_uniform(folder):
     buffer = relive.ReplayBuffer(40, seed=7)
     buffer.extend(reward=np.arange(50.0), terminated=np.arange(50) % 5 == 4)
@@ -258,6 +269,7 @@ WRITERS = {
     "sb3": write_sb3,
     "pickles": write_pickles,
     "exports": write_exports,
+    "encoded-exports": write_encoded_exports,
 }
 
 if __name__ == "__main__":

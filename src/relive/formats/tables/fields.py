@@ -107,7 +107,7 @@ class Fields:
                 self._report.note(f"Left out '{name}': it is empty.")
             return None
         if column.values.dtype == object:
-            return np.where(column.missing, "", column.values)
+            return np.where(column.missing, "", column.values.T).T
         if column.children is not None:
             children = {
                 child: self._column(field, f"{name}.{child}", column.children[child], rows, True)
