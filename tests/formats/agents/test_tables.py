@@ -33,6 +33,7 @@ SAVED = {
     "German Excel": lambda frame: (
         frame.to_csv(sep=";", decimal=",", index=False).replace("\n", "\r\n").encode("utf-8-sig")
     ),
+    "pandas' JSON": lambda frame: frame.to_json().encode(),
     "old Mac": lambda frame: frame.to_csv(index=False, lineterminator="\r").encode(),
     "capitals": lambda frame: frame.rename(columns=capitalised).to_csv(index=False).encode(),
     "titled": lambda frame: f"\nMy run,,\n\n{frame.to_csv(index=False)},,\n\n".encode(),
@@ -41,7 +42,7 @@ SAVED = {
 
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("log", LOGS)
-def test_a_log_in_csv_reads_as_it_does_in_json(log, saved, tmp_path):
+def test_a_log_saved_as_a_table_reads_as_it_did_before(log, saved, tmp_path):
     (tmp_path / "log.csv").write_bytes(SAVED[saved](pd.DataFrame(LOGS[log])))
     expected = episodes_in(save(tmp_path / "log.jsonl", *LOGS[log]))
     assert contents(episodes_in(tmp_path / "log.csv")) == contents(expected)

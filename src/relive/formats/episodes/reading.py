@@ -229,6 +229,9 @@ def _unwrapped(value: Any, where: str, report: Report) -> Records:
     """A record; a list of messages as one; or the records within one like {"episodes": [...]}."""
     if isinstance(value, list) and value and _is_message(value[0]):
         value = {"messages": value}
+    if (table := rows.of_columns(value)) and _format_of(table[0]):
+        yield from ((row, f"{where}, row {number}") for number, row in enumerate(table, 1))
+        return
     is_unknown = isinstance(value, dict) and _format_of(value) is None
     lists = {
         name: items

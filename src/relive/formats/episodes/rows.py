@@ -1,4 +1,4 @@
-"""The rows of a table, in CSV or Arrow, as the records that JSON would give."""
+"""The rows of a table, in CSV, Arrow or pandas' JSON, as the records of a log."""
 
 import ast
 import csv
@@ -62,6 +62,16 @@ def first_rows(source: Source, spoken: Collection[str]) -> list[Json]:
 
 def _is_speech(name: str, spoken: Collection[str]) -> bool:
     return name in spoken or _SPEECH.fullmatch(name) is not None
+
+
+def of_columns(value: Any) -> list[Json]:
+    """The rows of what pandas' `to_json` writes by default: an object of numbered columns."""
+    if not (isinstance(value, dict) and all(isinstance(c, dict) for c in value.values())):
+        return []
+    index = next(iter(value.values()), {}).keys()
+    if not all(map(str.isdigit, index)) or any(c.keys() != index for c in value.values()):
+        return []
+    return [{name: column[row] for name, column in value.items()} for row in index]
 
 
 def with_usual_names(row: Json, given: Collection[str]) -> Json:
