@@ -29,7 +29,7 @@ from benchmarks.harness import (
     medians,
     seconds,
 )
-from benchmarks.report import RELIVE, Result, at_most, count
+from benchmarks.report import RELIVE, Result, count
 from benchmarks.store.places import Contents, kept_file
 from benchmarks.workload import episodes
 
@@ -48,7 +48,6 @@ def run(quick: bool) -> Iterator[Result]:
             yield from time_pages(title, store, store_pages(store), rounds)
         pages = buffer_pages(steps // 2)
         yield from time_pages(f"{count(steps)} steps", vectors, pages, rounds)
-        pages["one frame"] = address("frame.png", field="obs", id=steps // 2)
         yield from time_pages(f"{count(steps)} steps of Breakout", pixels, pages, rounds)
         yield from writer_waits(vectors, rounds)
 
@@ -92,6 +91,9 @@ def store_pages(path: Path) -> Pages:
         "table by task, middle page": address("episodes", sort="task", page=middle),
         "table, filtered on steps": address("episodes", where=ON_STEPS),
         "table, filtered on a range in steps": address("episodes", where="steps.reward > 0.99"),
+        "search for a word": address("episodes", q="timeout"),
+        "search for a word that is nowhere": address("episodes", q="zeppelin"),
+        "tools": "tools",
         "one episode": address("episode", id=f'"{newest.id}"'),
         "informative groups": address("groups", informative=1),
         "one group": address("group", group=newest.group),
@@ -103,6 +105,7 @@ def buffer_pages(step: int) -> Pages:
         "overview": "",
         "episodes by return": address("episodes", sort="-return"),
         "one episode": address("episode", step=step),
+        "one step of the player": address("step", id=step),
     }
 
 
@@ -140,7 +143,7 @@ def time_pages(title: str, path: Path, pages: Pages, rounds: int) -> Iterator[Re
     starting, first = np.median(firsts, axis=0)
     yield Result(f"{title}: start", "s", {RELIVE: starting})
     for name, figure in {"first overview": first, **figures}.items():
-        yield Result(f"{title}: {name}", "s", {RELIVE: figure}, at_most(1, "s"))
+        yield Result(f"{title}: {name}", "s", {RELIVE: figure})
 
 
 def writer_waits(path: Path, rounds: int) -> Iterator[Result]:

@@ -232,8 +232,8 @@ def test_a_frame_has_the_stored_pixels(view, shape, stack_axis, newest, scale):
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     buffer = relive.ReplayBuffer(2, fields={"obs.eye": relive.Field(stack_axis=stack_axis)})
     buffer.add(obs={"eye": pixels if scale == 1 else pixels / scale})
-    png = get(view(buffer), "/frame.png", field="obs.eye", id=0).body
-    np.testing.assert_array_equal(Image.open(io.BytesIO(png)), newest(pixels))
+    (png,) = re.findall(rb'"data:image/png;base64,([^"]*)"', get(view(buffer), "/step", id=0).body)
+    np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(png))), newest(pixels))
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,6 @@ def test_a_jpeg_camera_shows_its_stored_file_beside_the_instruction(view, shape,
     (shown,) = re.findall(rb'"data:image/jpeg;base64,([^"]*)"', answer.body)
     assert base64.b64decode(shown) == relive.steps.jpeg_bytes(buffer, "obs.eye", [1]).flat[-1]
     assert [row[2].split()[-1] for row in get(url).rows("fields")] == ["JPEG", "text"]
-    assert get(url, "/frame.png", field="obs.eye", id=1).status == 200
 
 
 @pytest.mark.parametrize(
@@ -295,7 +294,7 @@ def test_odd_fields_break_no_page(view, fields):
         ("/episode?step=10", 404),
         ("/episodes?sort=x", 400),
         ("/episodes?ending=x", 400),
-        ("/frame.png?field=reward&id=0", 404),
+        ("/step?id=10", 404),
     ],
 )
 def test_a_bad_address_gets_a_page_that_says_so(view, path, status):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flask import Blueprint, Response, abort, g, render_template, request
+from flask import Blueprint, abort, g, render_template, request
 
 from relive._tensors import Array
 from relive.errors import IdError
@@ -266,13 +266,3 @@ def step() -> str:
     buffer, wanted = _buffer(), whole("id")
     found = scans.at_or_after(buffer, wanted, whole("episode", wanted), partial(_step, buffer))
     return render_template("buffer_step.html", step=found, wanted=wanted)
-
-
-@blueprint.get("/frame.png")
-def frame() -> Response:
-    buffer, name = _buffer(), request.args.get("field", "")
-    layout = _layouts(buffer.fields).get(name)
-    if layout is None:
-        abort(404, f"The buffer has no image field named {name!r:.60}.")
-    array = scans.read(buffer, np.array([whole("id")]), [name])[name][0]
-    return Response(layout.png(array, _plane("plane", layout)), mimetype="image/png")
