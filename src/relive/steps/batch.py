@@ -21,7 +21,8 @@ class Batch(MutableMapping[str, Any]):
     """A mapping from field names to arrays that the caller owns.
 
     The arrays are NumPy's, or torch's or JAX's after `to` or `jax`. Text is always a NumPy array
-    of objects. What the library adds is an attribute, so that it never hides a field.
+    of objects. What the library adds is an attribute, so that it never hides a field. Small arrays
+    are views of one block, so copy one that you keep long after the rest.
 
     Attributes:
         ids: Each step's id, or -1 for padding.

@@ -70,7 +70,8 @@ class Prioritized:
         alpha: How much priorities count. 0 is uniform.
         beta: How much of the bias the weights correct, from none at 0 to all at 1. A batch's
             `weights` are `(N * P) ** -beta` over the largest among them.
-        eps: Keeps a step whose priority is 0 from never being drawn again.
+        eps: Keeps a step whose priority is 0 from never being drawn again. With `eps=0` such a
+            step is drawn only if every priority is 0, and then draws are uniform.
     """
 
     __slots__ = ("_buffers", "_values")

@@ -28,7 +28,8 @@ class Writes:
     ) -> int:
         """Append one step, as in `add(obs=obs, action=action, reward=reward, next_obs=next_obs)`.
 
-        The first write fixes the names, shapes and dtypes of the fields. Values are copied.
+        The first write fixes the names, shapes and dtypes of the fields. Values are copied, and
+        a dict's keys must be strings.
 
         Args:
             given: The fields as one mapping, which can also hold one named like a keyword here.
@@ -58,6 +59,8 @@ class Writes:
         **fields: Value,
     ) -> NDArray[np.int64]:
         """Append steps in order, as that many calls of `add` would. The leading axis is time.
+
+        A tuple is one value with parts, so give a sequence of steps as a list or an array.
 
         Args:
             stream: The stream of them all, or an array with that of each step.

@@ -178,6 +178,9 @@ class RolloutBuffer:
         `truncated`. A truncation bootstraps from the field `final_value`, else from the `value` of
         the filler after it, or from `last_value` in the newest row.
 
+        A critic's `(num_envs, 1)` output needs no squeezing, and a vector reward with a vector
+        `value` gets an advantage for each component. Sums are float32, or float64 if `value` is.
+
         Args:
             last_value: Each environment's value of the observation that its newest step led to.
             gamma: The discount.
@@ -226,7 +229,8 @@ class RolloutBuffer:
             length: Cut each environment's steps into sequences this long, for a recurrent policy.
                 Arrays are then `(batch_size, length, ...)`. `batch.first` and `batch.last` mark
                 the bounds of episodes. `batch.mask` is False on filler and taken steps, which
-                keep their values, and on the zeros that pad a short last sequence.
+                keep their values, and on the zeros that pad a short last sequence. A new buffer's
+                first row begins episodes, and the first after `clear` follows the flags before.
             shuffle: In random order, or else by id.
             drop_last: Leave out a last batch that is short.
             fields: Read only these. A dotted name, such as "obs.state", is a part of a field.

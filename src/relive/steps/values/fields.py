@@ -24,6 +24,8 @@ DEFAULT_QUALITY = 90
 class Field:
     """Overrides for what the first write would decide about a field.
 
+    Given for a dict or a tuple, they apply to every array in it.
+
     Args:
         shape: Of one step's value.
         dtype: Of numbers or bools, or `str` for text, which batches hold as arrays of objects.
