@@ -119,11 +119,19 @@ def test_the_pages_answer_while_a_writer_turns_the_data_over(view, tmp_path, kin
     assert {answer.result().status for answer in answers} == {200}
 
 
-def test_a_mapped_folder_is_followed(view, tmp_path):
+def test_a_mapped_folder_is_followed_without_being_opened_again(view, tmp_path, monkeypatch):
     buffer = mixed_buffer(path=tmp_path / "live")
     url = view(tmp_path / "live")
+    # Opening checks every link, and the writers wait meanwhile.
+    opened = []
+    monkeypatch.setattr(relive.ReplayBuffer, "open", lambda *given, **_: opened.append(given))
     add_episode(buffer, [1.0, 1.0], "terminated")
-    assert "Steps 12" in get(url).text
+    buffer.metadata["updates"] = 77
+    (tmp_path / "live" / "weights.pt").touch()
+    text = get(url).text
+    assert opened == []
+    assert "Steps 12" in text
+    assert '"updates": 77' in text
 
 
 @pytest.mark.parametrize("kind", ["mapped", "database", "url"])

@@ -36,7 +36,7 @@ class Watcher:
         self._read: Callable[[], tuple[Container, formats.Report]]
         self._lock = threading.Lock()
         self._watched: Path | None = None
-        self._stamp: list[tuple[int, ...]] | None = None
+        self._stamp: object = None
         self._live = True
         self._own_store: EpisodeStore | None = None
         if isinstance(given, Container):
@@ -56,8 +56,8 @@ class Watcher:
     def _open(self, location: str, options: dict[str, Any]) -> None:
         self._live = formats.stored_kind(location) in ("database", "mapped")
         if path := _path_of(location):
-            self._watched = Path(path).expanduser().absolute()
-            self._stamp = _stamp(self._watched, self._live)
+            self._watched = formats.as_path(path).absolute()
+            self._stamp = self._stamp_now()
         options = {**options, "read_only": True}
         container, self.report = formats.read_with_report(location, **options)
         self._read = lambda: formats.read_with_report(self._watched or location, **options)
@@ -74,13 +74,18 @@ class Watcher:
 
     def current(self) -> Container:
         with self._lock:
-            stamp = _stamp(self._watched, self._live) if self._watched else None
+            stamp = self._stamp_now()
             # A store of an older format is read through a copy, which its writer leaves behind.
             if stamp != self._stamp or (self._own_store is not None and self._own_store._stale):
                 self._read_again()
                 if not (self.problem and self._live):
                     self._stamp = stamp
             return self._container
+
+    def _stamp_now(self) -> object:
+        with contextlib.suppress(OSError, ValueError):
+            return self._watched and (_identity if self._live else _contents)(self._watched)
+        return None
 
     def _read_again(self) -> None:
         try:
@@ -108,14 +113,18 @@ def _without_secrets(url: str) -> str:
     return f"{parts.get_backend_name()}: {Path(parts.database or 'database').name}"
 
 
-def _stamp(path: Path, identity_only: bool) -> list[tuple[int, ...]] | None:
+def _identity(path: Path) -> int:
+    """Something that changes only when another run takes the place of a database or mapped folder.
+
+    A folder's manifests are replaced all through a run, and opening it again holds up its writers.
+    """
+    return (path / "state.relive" if path.is_dir() else path).stat().st_ino
+
+
+def _contents(path: Path) -> list[tuple[int, int, int]]:
     """Something that changes with the file, or with the files in the folder or the glob."""
-    try:
-        found: Iterable[Path] = itertools.chain([path], path.rglob("*"))
-        if not path.exists():
-            found = Path(path.anchor).glob(str(path.relative_to(path.anchor)))
-        stats = map(Path.stat, itertools.islice(found, _MOST_FILES_WATCHED))
-        stamps = [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
-    except (OSError, ValueError):
-        return None
-    return sorted(stamp[:1] if identity_only else stamp for stamp in stamps)
+    found: Iterable[Path] = itertools.chain([path], path.rglob("*"))
+    if not path.exists():
+        found = Path(path.anchor).glob(str(path.relative_to(path.anchor)))
+    stats = map(Path.stat, itertools.islice(found, _MOST_FILES_WATCHED))
+    return sorted((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)
