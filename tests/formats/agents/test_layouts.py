@@ -183,6 +183,32 @@ def test_a_pair_is_a_success_and_a_failure_in_one_group(name, read):
     assert (store.count_groups(), notes) == (1, "")
 
 
+def test_alpacas_history_is_part_of_the_prompt(read):
+    store, notes = read({**PAIRS["alpaca"], "history": [["Hi.", "Hello."]]})
+    assert (next(iter(store)).steps, notes) == ([*chat("Hi.", "Hello."), ASKED, GOOD], "")
+
+
+@pytest.mark.parametrize("key", ["text", "value"])
+def test_a_message_may_have_its_content_under_another_name(key, read):
+    store, notes = read(
+        {"messages": [{"role": m["role"], key: m["content"]} for m in (ASKED, GOOD)]}
+    )
+    assert ([(e.task, e.steps) for e in store], notes) == ([("Tea?", [ASKED, GOOD])], "")
+
+
+def test_text_that_reaches_no_message_is_named(read):
+    assert "no 'content', but 'parts'" in read({"messages": [{"role": "user", "parts": ["a"]}]})[1]
+    columns = {"prompt": "instruction", "completion": "output"}
+    record = {"instruction": "Translate this.", "input": "Tee", "output": "Tea"}
+    assert "'input' was kept as a tag" in read(record, columns=columns)[1]
+    assert read({**record, "instruction": "Translate Tee."}, columns=columns)[1] == ""
+
+
+def test_short_messages_among_numbers_are_still_a_log(read):
+    with pytest.raises(FormatError, match='"messages": "turns"'):
+        read({"turns": [ASKED, GOOD], "reward": 1, "action": [1, 2, 3, 4]})
+
+
 def test_the_prompt_of_two_bare_texts_is_their_common_start(read):
     store, notes = read({"chosen": "The sky is grey.", "rejected": "The sky is green."})
     assert [e.steps for e in store] == [chat("The sky is", " grey."), chat("The sky is", " green.")]

@@ -73,7 +73,10 @@ def test_episodes_that_are_in_no_pair_are_counted(export):
 
 @pytest.mark.parametrize(
     "mark",
-    [{"weight": 0}, {"loss": False}, {"is_copied_context": True}, {"llm_call_count": 0}],
+    [
+        *({"weight": 0}, {"loss": False}, {"is_copied_context": True}, {"llm_call_count": 0}),
+        *({"weight": "0"}, {"loss": "False"}, {"train": False}),
+    ],
     ids=str,
 )
 def test_a_marked_reply_is_never_a_target(mark, export):
@@ -96,6 +99,8 @@ def test_a_marked_reply_is_never_a_target(mark, export):
     [
         {"content": "a", "reasoning": "Hm."},
         {"content": "a", "thinking": "Hm."},
+        {"content": "a", "reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]},
+        {"content": "a", "thinking_blocks": [{"type": "thinking", "thinking": "Hm."}]},
         {"content": [{"type": "reasoning", "value": "Hm."}, {"type": "text", "value": "a"}]},
         {"content": [{"type": "thinking", "thinking": "Hm."}, text("a")]},
     ],
@@ -170,6 +175,34 @@ def test_a_vision_set_keeps_its_images(content, export):
     expected = {"messages": chat([{"type": "image"}, text("q")], [text("a")]), "images": [URL]}
     assert export("sft", record, images=True) == ([expected], "")
     assert "Left out images" in export("sft", record)[1]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{**ASKED, "images": [BASE64]}, REPLY],
+        [{"observation": "q", "screenshot": PIXELS, "action": "a"}],
+    ],
+)
+def test_an_image_beside_a_steps_text_follows_it(steps, export):
+    (row,), notes = export("sft", stored(*steps), images=True)
+    assert (row["messages"], notes) == (chat([text("q"), {"type": "image"}], [text("a")]), "")
+    assert [pixels_of(url).tolist() for url in row["images"]] == [PIXELS.tolist()]
+    (row,), notes = export("sft", stored(*steps))
+    assert row == {"messages": [ASKED, REPLY]}
+    assert notes == "Left out images, which only sft with images=True holds: 1."
+
+
+def test_sounds_and_messages_without_content_are_counted(export):
+    steps = [ASKED, {"role": "user", "parts": ["x"]}, {**REPLY, "audio": {"id": "a1"}}]
+    rows, notes = export("sft", stored(*steps, videos=["a.mp4", "b.mp4"]))
+    assert rows == [{"messages": [ASKED, REPLY]}]
+    assert notes == "Left out sounds and videos: 3. Left out messages without content: 1."
+
+
+def test_functions_are_tools(export):
+    (row,), _ = export("sft", {"messages": [ASKED, REPLY], "functions": [{"name": "f"}]})
+    assert row["tools"] == [{"type": "function", "function": {"name": "f"}}]
 
 
 def test_a_link_is_not_fetched_and_only_sft_takes_images(export):

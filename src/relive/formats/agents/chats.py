@@ -6,14 +6,13 @@ from relive.formats.agents import preferences
 from relive.formats.conversations.assembly import (
     UNHASHED,
     assemble,
-    flag_of,
     lists,
     objects_at,
     tool_schemas,
     with_prompt,
     without,
 )
-from relive.formats.conversations.chat import Step, role_of
+from relive.formats.conversations.chat import Step, flag_of, role_of
 from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 from relive.formats.conversations.messages import (
     has_blocks,

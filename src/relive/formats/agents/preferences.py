@@ -9,7 +9,6 @@ from relive.formats.agents import trl_completions, verifiers
 from relive.formats.conversations.assembly import (
     UNHASHED,
     assemble,
-    flag_of,
     lists,
     objects_at,
     short_hash,
@@ -17,7 +16,7 @@ from relive.formats.conversations.assembly import (
     with_prompt,
     without,
 )
-from relive.formats.conversations.chat import Step, messages_of, role_of
+from relive.formats.conversations.chat import Step, flag_of, messages_of, role_of
 from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 from relive.formats.conversations.messages import is_said, steps_or_text, system_steps
 
@@ -118,7 +117,19 @@ def _take_prompt(rest: Json) -> list[Step]:
         return []
     if name == "instruction" and all(isinstance(rest.get(n), str) for n in (name, "input")):
         rest[name] = "\n".join(filter(None, (rest[name], rest.pop("input"))))  # Alpaca's
-    return steps_or_text({name: rest.pop(name)}, name, "user")
+    return _take_history(rest) + steps_or_text({name: rest.pop(name)}, name, "user")
+
+
+def _take_history(rest: Json) -> list[Step]:
+    """Alpaca's earlier turns, each of which is a question and its answer."""
+    history = rest.get("history")
+    if not (isinstance(history, list) and all(type(h) is list and len(h) == 2 for h in history)):
+        return []
+    return [
+        {"role": role, "content": text}
+        for turn in rest.pop("history", ())
+        for role, text in zip(("user", "assistant"), turn, strict=True)
+    ]
 
 
 def _split_texts(sides: list[list[Step]], log: Log) -> tuple[list[Step], list[list[Step]]]:
@@ -153,7 +164,7 @@ FORMAT = EpisodeFormat(
     _matches,
     _read,
     {
-        **dict.fromkeys(("system", "prompt", *_PROMPTS, "completion"), "steps"),
+        **dict.fromkeys(("system", "history", "prompt", *_PROMPTS, "completion"), "steps"),
         **{name: "steps and success" for names in _SIDES for name in names},
         "label": "success",
     },

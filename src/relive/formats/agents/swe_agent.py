@@ -6,13 +6,12 @@ from relive.formats.conversations.assembly import (
     UNHASHED,
     USUAL_KEYS,
     assemble,
-    flag_of,
     label_of,
     lists,
     object_at,
     without,
 )
-from relive.formats.conversations.chat import Step
+from relive.formats.conversations.chat import Step, flag_of
 from relive.formats.conversations.entries import EpisodeFormat, Json, Log
 from relive.formats.conversations.messages import steps_at
 

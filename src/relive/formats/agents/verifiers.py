@@ -37,6 +37,7 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     task = index_of(rest.get("example_id", rest.get("id")))
     if task is not None and environment not in (None, "default"):
         task = f"{environment}/{task}"  # Every environment counts its problems from 0.
+    log.report.use("task", *(name for name in ("task", "example_id") if name in record))
     tools = _take_tools(rest)
     steps = [_with_usual_calls(step) for step in prompt + completion]
     episode = assemble(steps, rest, log, task=task, environment=environment, tools=tools)
@@ -72,7 +73,8 @@ FORMAT = EpisodeFormat(
     _matches,
     _read,
     {
-        **{"prompt": "steps", "completion": "steps", "example_id": "task"},
+        **dict.fromkeys(("prompt", "completion"), "steps"),
+        "example_id": "task",
         **dict.fromkeys(("task", *_TOOLS), "tags"),
     },
 )

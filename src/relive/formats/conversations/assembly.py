@@ -9,7 +9,15 @@ from typing import Any
 import xxhash
 
 from relive.errors import FormatError
-from relive.formats.conversations.chat import ROLES, Step, messages_of, parsed, role_of
+from relive.formats.conversations.chat import (
+    ROLES,
+    Step,
+    flag_of,
+    has_content,
+    messages_of,
+    parsed,
+    role_of,
+)
 from relive.formats.conversations.entries import Json, Log
 from relive.formats.report import Report
 
@@ -66,11 +74,27 @@ def _usual_step(step: Step, log: Log) -> Step:
     role = role_of(step["role"])
     if role not in ROLES:
         log.report.note("Some messages have a role other than system, user, assistant or tool.")
+    if not has_content(step):
+        step = _with_content(step, log)
     if isinstance(calls := parsed(step.get("tool_calls"), list), list):
         calls = [parsed(call, dict) for call in calls]
         if calls != step["tool_calls"]:
             step, log.corrected = {**step, "tool_calls": calls}, True
     return step if role == step["role"] else {**step, "role": role}
+
+
+def _with_content(step: Step, log: Log) -> Step:
+    """`step` with its text under the usual name."""
+    for name in ("text", "value"):
+        if isinstance(step.get(name), str):
+            log.corrected = True
+            return {**without(step, name), "content": step[name]}
+    if others := sorted(without(step, "role", "id", "name", "tool_call_id")):
+        log.report.note(
+            f"Some messages have no 'content', but {', '.join(map(repr, others)):.200}. If that "
+            "holds what was said, move it with transform=."
+        )
+    return step
 
 
 def whole_of(value: Any) -> int | None:
@@ -90,12 +114,6 @@ def index_of(value: Any) -> str | int | None:
     """A label that the format defines as a number, and so is one even within quotes."""
     number = whole_of(value)
     return number if number is not None and str(number) == value else label_of(value)
-
-
-def flag_of(value: Any) -> bool | None:
-    if isinstance(value, str):
-        value = {"true": 1, "1": 1, "false": 0, "0": 0}.get(value.strip().lower())
-    return bool(value) if value in (0, 1) else None
 
 
 def _finite(value: Any) -> float | None:

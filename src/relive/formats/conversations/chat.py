@@ -26,12 +26,15 @@ _SPEAKERS = {
 _PROMPTS = ("observation", "obs", "state", "prompt", "input")
 _REPLIES = ("action", "response", "completion", "output")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
-# OpenAI's mark, ShareGPT's, ATIF's two, and SWE-agent's.
+_REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")  # OpenRouter's and LiteLLM's
+# OpenAI's mark, ShareGPT's, Axolotl's two, ATIF's two, and SWE-agent's.
 _NOT_FOR_TRAINING = {
-    "weight": 0,
+    "weight": False,
     "loss": False,
+    "train": False,
+    "training": False,
     "is_copied_context": True,
-    "llm_call_count": 0,
+    "llm_call_count": False,
     "is_demo": True,
 }
 
@@ -43,13 +46,18 @@ class Turn:
     message: Message
     content: Any = field(compare=False)
     """What that text was made from."""
-    is_trained: bool = field(compare=False)
+    step: Step = field(compare=False)
     is_chat: bool = field(compare=False)
     """False for an observation or an action, in which a `type` does not mark a message's part."""
 
     @property
     def role(self) -> str:
         return str(self.message["role"])
+
+    @property
+    def is_trained(self) -> bool:
+        marks = _NOT_FOR_TRAINING.items()
+        return not any(flag_of(self.step.get(name)) is mark for name, mark in marks)
 
 
 def messages_of(steps: Iterable[Step]) -> list[Message]:
@@ -80,10 +88,10 @@ def conversations_of(steps: Iterable[Step]) -> list[list[Turn]]:
             current = next(continued, len(conversations))
             conversations[current : current + 1] = [history]
             quoted[current : current + 1] = [len(history)]
-        if not history and ("messages" in step or not _is_message(step)):
+        if not history and ("messages" in step or not has_content(step)):
             conversations[current] += _value_turns(step, _PROMPTS, "user")
         if not history or history[-1].role != "assistant":
-            own = _spoken(step) if _is_message(step) else _value_turns(step, _REPLIES, "assistant")
+            own = _spoken(step) if has_content(step) else _value_turns(step, _REPLIES, "assistant")
             conversations[current] += own
     return [conversation for conversation in conversations if conversation]
 
@@ -120,9 +128,23 @@ def parsed(text: Any, kind: type | UnionType) -> Any:
     return value if isinstance(value, kind) else text
 
 
+def flag_of(value: Any) -> bool | None:
+    """True or false however it is spelled; None for anything else."""
+    if isinstance(value, str):
+        value = {"true": 1, "1": 1, "false": 0, "0": 0}.get(value.strip().lower())
+    return bool(value) if isinstance(value, int | float) and value in (0, 1) else None
+
+
 def tool_call(name: Any, arguments: Any, call_id: Any = None) -> dict[str, Any]:
     call = {"type": "function", "function": {"name": name, "arguments": arguments}}
     return call if call_id is None else {"id": call_id, **call}
+
+
+def has_content(step: Step) -> bool:
+    """Whether `step` is a chat message, with a role and something said or called."""
+    return isinstance(step.get("role"), str) and not step.keys().isdisjoint(
+        ("content", "tool_calls", "function_call", "reasoning_content")
+    )
 
 
 def is_part(part: Any) -> bool:
@@ -153,14 +175,8 @@ def _dicts(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _is_message(step: Step) -> bool:
-    return isinstance(step.get("role"), str) and not step.keys().isdisjoint(
-        ("content", "tool_calls", "function_call", "reasoning_content")
-    )
-
-
 def _history(step: Step) -> list[Turn]:
-    given = filter(_is_message, _dicts(step.get("messages")))
+    given = filter(has_content, _dicts(step.get("messages")))
     return [turn for item in given for turn in _spoken(item)]
 
 
@@ -170,18 +186,22 @@ def _first(step: Step, names: Iterable[str]) -> Any:
 
 def _turn(step: Step, role: str, content: Any, is_chat: bool) -> Turn:
     message = {"role": role, "content": text_of(content)}
-    if role == "assistant" and (reasoning := _first(step, _REASONING)) is not None:
+    if role == "assistant" and (reasoning := _reasoning(step)) is not None:
         message["reasoning_content"] = text_of(reasoning)
-    marks = (
-        isinstance(step.get(name), int | float) and step[name] == mark
-        for name, mark in _NOT_FOR_TRAINING.items()
-    )
-    return Turn(message, content, is_trained=not any(marks), is_chat=is_chat)
+    return Turn(message, content, step, is_chat)
+
+
+def _reasoning(step: Step) -> Any:
+    if (given := _first(step, _REASONING)) is not None:
+        return given
+    blocks = _dicts(_first(step, _REASONING_BLOCKS))
+    texts = (_first(block, ("text", "thinking", "summary")) for block in blocks)
+    return "\n\n".join(text for text in texts if isinstance(text, str)) or None
 
 
 def _value_turns(step: Step, names: tuple[str, ...], role: str) -> list[Turn]:
     value = _first(step, names)
-    if isinstance(value, dict) and _is_message(value):
+    if isinstance(value, dict) and has_content(value):
         return _spoken(value)
     return [] if value is None else [_turn(step, role, value, is_chat=False)]
 

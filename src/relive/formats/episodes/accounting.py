@@ -6,6 +6,7 @@ from typing import Any
 
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import USUAL_KEYS, reward_of
+from relive.formats.conversations.chat import text_of
 from relive.formats.conversations.entries import EpisodeFormat, Json
 from relive.formats.conversations.messages import is_said
 from relive.formats.report import Report
@@ -14,8 +15,9 @@ _MESSAGE_NAMES = ("messages", "prompt", "completion", "chosen", "rejected", "too
 _NAMES = (*_MESSAGE_NAMES, "reward", *USUAL_KEYS)
 
 _REWARD = re.compile(r"(?i)(\w+_)?(rewards?|scores?|rating|return|grade)|(reward|score)_\w+")
-_SUCCESS = re.compile(r"(?i)(is_)?(label|correct|passed|solved|success|successful|resolved)")
+_SUCCESS = re.compile(r"(?i)(is_)?(label|correct|passed|(re)?solved|success(ful)?)|kto_tag")
 _REPLY = re.compile(r"(?i)(\w+_)?(answer|reply|output|response|completion|generation)s?")
+_PROMPTS = ("system", "system_prompt", "instruction", "input", "question", "query", "prompt")
 _MOST_SHAPES = 1000
 
 
@@ -88,7 +90,13 @@ class Accountant:
         for name, key in self._columns.given.items():
             self._report.use("steps" if name in _MESSAGE_NAMES else name, key)
         for key in keys:
-            self._account_for(key, record[key], format.uses, episode)
+            if key not in self._columns.given or key not in _MESSAGE_NAMES:
+                self._account_for(key, record[key], format.uses, episode)
+        for key in _unsaid(episode):
+            self._report.note(
+                f"{key!r} was kept as a tag, and no message has its text. If it is part of the "
+                "prompt, add it to the steps with transform=."
+            )
         for key, name in self._missed(episode):
             self._report.note(
                 f"{key!r:.80} was kept as a tag. If it is the {name}, pass "
@@ -134,6 +142,17 @@ def _tags(episode: Json) -> Iterator[tuple[str, Any]]:
         yield name, value
         if isinstance(value, dict):
             yield from ((f"{name}.{key}", item) for key, item in value.items())
+
+
+def _unsaid(episode: Json) -> list[str]:
+    """The tags that look like a part of the prompt, whose text is in no message."""
+    texts = {key: episode["tags"].get(key) for key in _PROMPTS}
+    return [
+        key
+        for key, text in texts.items()
+        if isinstance(text, str)
+        and not any(text.strip() in text_of(step.get("content")) for step in episode["steps"])
+    ]
 
 
 def _is_reward(key: str, value: Any) -> bool:

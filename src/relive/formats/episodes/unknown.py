@@ -22,7 +22,8 @@ def is_text_log(records: Iterable[Any], is_observation: Callable[[str], bool]) -
     letters, numbers = _weigh(rows)
     seen = [value for row in rows for key, value in row.items() if is_observation(key)]
     seen_letters, seen_numbers = _weigh(seen)
-    if seen_letters > _LETTERS_PER_NUMBER * seen_numbers:
+    has_messages = not seen_numbers and any(map(_key_of_messages, rows))
+    if has_messages or seen_letters > _LETTERS_PER_NUMBER * seen_numbers:
         return True
     return letters > (_BESIDE_AN_OBSERVATION if seen_numbers else _LETTERS_PER_NUMBER) * numbers
 
@@ -38,7 +39,7 @@ def advice(record: dict[str, Any]) -> str:
             "is a summary of agent episodes, without their steps. For a copy that reads back, "
             'export them to .jsonl or .parquet. format="records" stores its rows as they are.'
         )
-    key = next((key for key, value in record.items() if type(value) is list and is_said(value)), "")
+    key = _key_of_messages(record)
     return (
         "is mostly text, like an agent's log, in a layout that relive does not know. Its keys are "
         f"{', '.join(map(repr, record)):.300}. If one holds the conversation, pass "
@@ -46,6 +47,11 @@ def advice(record: dict[str, Any]) -> str:
         'Else format="records" stores each record whole, for transform= to shape. To read it as '
         'steps, pass format="table".'
     )
+
+
+def _key_of_messages(record: dict[str, Any]) -> str:
+    lists = ((key, value) for key, value in record.items() if type(value) is list)
+    return next((key for key, value in lists if is_said(value) and has_prose(value)), "")
 
 
 def _weigh(value: Any, key: str = "") -> tuple[int, int]:

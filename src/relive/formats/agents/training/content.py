@@ -1,7 +1,7 @@
 """Turns as the messages of a training set, with a count of all that a set cannot hold."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from relive.formats.conversations import images
@@ -9,7 +9,10 @@ from relive.formats.conversations.chat import Message, Turn, is_media, is_part, 
 from relive.formats.report import Report
 
 _TEXT_KEYS = ("text", "refusal", "value")
+_IMAGE_KEYS = ("image", "images", "screenshot", "screenshots")
+_OTHER_MEDIA_KEYS = ("audio", "audios", "video", "videos")
 _THOUGHTS = ("thinking", "reasoning")
+_NO_PLACE = "images that no message has a place for"
 _TEMPLATED = re.compile(
     r"<\|(im_start|start_header_id)\|>|<start_of_turn>|\[INST\]|\A(system|user)\n.*\nassistant\n",
     re.DOTALL,
@@ -23,6 +26,23 @@ class _Image(NamedTuple):
     placeholder: str
 
 
+def images_beside(holder: Mapping[str, Any]) -> list[Any]:
+    """The images that a step or an episode's tags have under a key of their own."""
+    found = []
+    for given in (holder.get(name) for name in _IMAGE_KEYS):
+        if images.is_image(given):
+            found.append(given)
+        elif isinstance(given, list):
+            found += given
+    return found
+
+
+def count_other_media(holder: Mapping[str, Any], report: Report) -> None:
+    for given in (holder.get(name) for name in _OTHER_MEDIA_KEYS):
+        count = len(given) if isinstance(given, list) else given is not None
+        report.leave_out("sounds and videos", count)
+
+
 class Renderer:
     """Makes the messages of one row. With `keeps_images`, it gathers the row's `images` too.
 
@@ -34,7 +54,7 @@ class Renderer:
         self.images: list[bytes] = []
 
     def finish(self) -> None:
-        self._report.leave_out("images that no message has a place for", len(self._given))
+        self._report.leave_out(_NO_PLACE, len(self._given))
 
     def context(self, turns: list[Turn]) -> list[Message]:
         """Messages that a trainer reads, and does not train on."""
@@ -54,6 +74,7 @@ class Renderer:
     def _messages(self, turn: Turn) -> list[Message]:
         message = dict(turn.message)
         parts = [self._taken(part) for part in self._parts(turn, message)]
+        parts += self._attached(turn)
         texts = [part for part in parts if isinstance(part, str)]
         text = message["content"] = ("" if _is_cited(turn.content) else "\n").join(texts)
         if turn.role == "user" and _TEMPLATED.search(text):
@@ -69,6 +90,17 @@ class Renderer:
         if turn.role == "tool" and marks:  # TRL looks for no image in a tool's message.
             return [message | {"content": _typed([text])}, {"role": "user", "content": marks}]
         return [message | {"content": _typed(parts if marks else [text])}]
+
+    def _attached(self, turn: Turn) -> list[str | None]:
+        """The marks of the images that a step holds beside its content, as Ollama's do."""
+        if turn.role == "assistant" and not turn.is_chat:
+            return []  # An action shares its step with an observation, which has taken them.
+        count_other_media(turn.step, self._report)
+        attached = images_beside(turn.step)
+        if self._keeps_images and turn.role not in ("user", "tool"):
+            self._report.leave_out(_NO_PLACE, len(attached))
+            return []
+        return [None for image in attached if self._taken(_Image(image, "")) is None]
 
     def _taken(self, part: str | _Image) -> str | None:
         """Text, or None for an image that has joined `images`."""

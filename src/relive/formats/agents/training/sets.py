@@ -12,11 +12,17 @@ import xxhash
 from relive.errors import ArgumentError, NotEnoughData
 from relive.formats.agents import parquet
 from relive.formats.agents.training import loadable
-from relive.formats.agents.training.content import Renderer
-from relive.formats.conversations.assembly import PROMPT_STEPS
-from relive.formats.conversations.chat import Message, Turn, conversations_of, messages_of, parsed
+from relive.formats.agents.training.content import Renderer, count_other_media, images_beside
+from relive.formats.conversations.assembly import PROMPT_STEPS, tool_schemas
+from relive.formats.conversations.chat import (
+    Message,
+    Turn,
+    conversations_of,
+    has_content,
+    messages_of,
+    parsed,
+)
 from relive.formats.conversations.entries import EpisodeExport, Json, Selection
-from relive.formats.conversations.images import is_image
 from relive.formats.files.sources import plain_suffix
 from relive.formats.report import Report
 
@@ -35,7 +41,7 @@ def _sft(episodes: Selection, report: Report, images: bool = False) -> Iterator[
         conversations = _conversations(episode, report)
         failures += bool(conversations) and episode.success is False
         for turns in conversations:
-            renderer = Renderer(report, _images_beside(episode), keeps_images=images)
+            renderer = Renderer(report, images_beside(episode.tags), keeps_images=images)
             messages = renderer.targets(turns)
             if not _has_reply(messages):
                 report.leave_out(_NO_REPLY)
@@ -65,7 +71,7 @@ def _kto(episodes: Selection, report: Report) -> Iterator[Json]:
             report.leave_out("episodes with no success, and no reward above or below the mean")
             continue
         for turns in _conversations(episode, report):
-            renderer = Renderer(report, _images_beside(episode))
+            renderer = Renderer(report, images_beside(episode.tags))
             start = _prompt_length(episode, turns)
             prompt, completion = renderer.context(turns[:start]), renderer.targets(turns[start:])
             if completion := _completion(completion, report):
@@ -119,7 +125,7 @@ def _dpo(episodes: Selection, report: Report) -> Iterator[Json]:
 def _paired_row(best: "Episode", worst: "Episode", report: Report) -> Iterator[Json]:
     sides = [_answered(episode)[0] for episode in (best, worst)]
     shared = _shared_start(*map(_through_last_reply, sides))
-    renderer = Renderer(report, _images_beside(best))
+    renderer = Renderer(report, images_beside(best.tags))
     prompt = renderer.context(sides[0][:shared])
     chosen, rejected = (_completion(renderer.targets(turns[shared:]), report) for turns in sides)
     if not (chosen and rejected) or chosen == rejected:
@@ -179,6 +185,9 @@ def _conversations(episode: "Episode", report: Report) -> list[list[Turn]]:
     if not episode.finished:
         report.leave_out("unfinished episodes")
         return []
+    count_other_media(episode.tags, report)
+    mute = (step for step in episode.steps if "role" in step and not has_content(step))
+    report.leave_out("messages without content", sum(not messages_of([step]) for step in mute))
     found = _answered(episode)
     if not found:
         report.leave_out("episodes without a prompt and a reply")
@@ -212,17 +221,14 @@ def _completion(messages: list[Message], report: Report) -> list[Message]:
     return messages
 
 
-def _images_beside(episode: "Episode") -> list[Any]:
-    """Those of a vision set's own column."""
-    given = episode.tags.get("images", episode.tags.get("image"))
-    return given if isinstance(given, list) else [given] if is_image(given) else []
-
-
 def _row(episode: "Episode", renderer: Renderer, **columns: Any) -> Json:
     renderer.finish()
-    tools = parsed(episode.tags.get("tools"), list)
+    name = "tools" if "tools" in episode.tags else "functions"  # OpenAI's older name
+    tools = parsed(episode.tags.get(name), list)
     if not (isinstance(tools, list) and tools and all(isinstance(tool, dict) for tool in tools)):
         return columns
+    if name == "functions":
+        tools = tool_schemas(tools) or []
     return {**columns, "tools": [_as_function(tool) for tool in tools]}
 
 
