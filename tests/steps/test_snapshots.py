@@ -22,6 +22,7 @@ from tests.steps.support import (
     steps,
 )
 from tests.steps.workload import STACKED, signed, signed_steps
+from tests.support import python
 
 
 def reloaded(buffer, folder):
@@ -254,3 +255,19 @@ def test_a_snapshot_of_many_files_loads_whole(added, tmp_path, monkeypatch):
     assert loaded.stats() == buffer.stats()
     assert np.array_equal(loaded.get(buffer.ids)["x"], buffer.ids)
     assert np.array_equal(loaded.locate(buffer.ids), buffer.locate(buffer.ids))
+
+
+def test_a_thread_that_outlives_the_main_one_saves_and_loads(tmp_path):
+    program = """if True:
+        import threading, relive
+        buffer = relive.ReplayBuffer(9)
+        buffer.extend(x=[3, 4])
+
+        def train():
+            threading.main_thread().join()
+            buffer.save("late")
+            print(relive.load("late").get([0, 1])["x"])
+
+        threading.Thread(target=train).start()
+    """
+    assert python("-c", program, cwd=tmp_path) == "[3 4]"

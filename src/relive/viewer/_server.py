@@ -29,14 +29,14 @@ class Viewer:
         with _listening(host, port) as listener:
             address, port = listener.getsockname()[:2]
             bound = ipaddress.ip_address(address)
+            self._public = not bound.is_loopback
             self._watcher = Watcher(source, read_options)
-            app = create_app(self._watcher, host, public=not bound.is_loopback)
+            app = create_app(self._watcher, host, public=self._public)
             self._server = make_server(
                 address, port, app, threaded=True, request_handler=_Handler, fd=listener.fileno()
             )
         shown = "localhost" if bound.is_unspecified else f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{port}/"
-        self._public = not bound.is_loopback
         self._thread = threading.Thread(
             target=self._server.serve_forever, args=(0.05,), name="relive viewer", daemon=True
         )

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -14,6 +14,7 @@ import xxhash
 
 from relive._disk import sync_file, sync_folder
 from relive._tensors import Array
+from relive._threads import ThreadPool
 from relive.errors import FormatError
 from relive.steps.persistence import manifest
 from relive.steps.state.arrays import Span
@@ -34,7 +35,7 @@ class Chunk(NamedTuple):
     offset: Annotated[int, msgspec.Meta(ge=0)]
 
 
-def pieces(spans: list[Span]) -> Iterator[Span]:
+def chunk_spans(spans: list[Span]) -> Iterator[Span]:
     """Each chunk of an array that the spans touch, cut short where the last of them ends."""
     end = max((stop for _, stop in spans), default=0)
     touched = {i for a, b in spans for i in range(a // CHUNK_BYTES, -(-b // CHUNK_BYTES))}
@@ -81,7 +82,7 @@ class Packs:
         self.folder = folder
         self._name = ""
         self._file: BinaryIO | None = None
-        self._syncer = ThreadPoolExecutor(1)
+        self._syncer = ThreadPool(1)
         self._syncs: list[Future[None]] = []
 
     def add(self, data: Array) -> tuple[str, int]:
@@ -98,10 +99,7 @@ class Packs:
         if self._file is not None:
             file, self._file = self._file, None
             file.close()
-            try:
-                self._syncs.append(self._syncer.submit(sync_file, self.folder / self._name))
-            except RuntimeError:  # The interpreter is exiting, and starts no more threads.
-                sync_file(self.folder / self._name)
+            self._syncs.append(self._syncer.submit(sync_file, self.folder / self._name))
 
     def sync(self) -> None:
         self._end_file()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from os import PathLike
 from pathlib import Path
@@ -12,6 +11,7 @@ import xxhash
 
 from relive._arguments import folder_path, whole
 from relive._disk import sync_folder
+from relive._threads import ThreadPool
 from relive.errors import FormatError, StorageError
 from relive.steps.persistence import copies, manifest
 from relive.steps.persistence.chunks import (
@@ -20,9 +20,9 @@ from relive.steps.persistence.chunks import (
     Chunk,
     Packs,
     by_pack,
+    chunk_spans,
     chunks_of,
     listed_chunks,
-    pieces,
     read_chunk,
 )
 from relive.steps.persistence.folder_locks import folder_in_use
@@ -80,7 +80,7 @@ def _write_chunks(ring: Ring, old: list[Chunk], packs: Packs) -> list[Chunk]:
     known = {chunk[:4]: chunk for chunk in old}
     kept, written = [], []
     for name, spans in copies.spans_in_use(ring).items():
-        for start, stop in pieces(spans):
+        for start, stop in chunk_spans(spans):
             data = ring.arrays[name][start:stop]
             key = name, start, stop - start, xxhash.xxh3_128_hexdigest(data.data)
             if key in known:
@@ -139,7 +139,7 @@ def _read_packs(ring: Ring, folder: Path, packs: dict[str, list[Chunk]]) -> None
             for chunk in packs[pack]:
                 read_chunk(file, chunk, ring.arrays[chunk.array][chunk.start :])
 
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with ThreadPool(_THREADS) as threads:
         list(threads.map(read, packs))
 
 
@@ -171,6 +171,6 @@ def _check_extents(folder: Path, sizes: dict[str, int], packs: dict[str, list[Ch
 def _check_covered(ring: Ring, chunks: list[Chunk], names: Iterable[str]) -> None:
     stops = {chunk[:2]: chunk.start + chunk.size for chunk in chunks}
     for name in set(names) & ring.arrays.keys():
-        for start, stop in pieces(ring.spans(name)):
+        for start, stop in chunk_spans(ring.spans(name)):
             if stops.get((name, start), 0) < stop:
                 raise FormatError(f"it lacks a part of the array '{name}'")
