@@ -42,7 +42,8 @@ from relive.steps.kernels.rows import (
 # window's last row and its next_x; the window's discount; the link that it followed last; then its
 # sums of rewards.
 _LAST, _NEXT, _FACTORS, _DISTANCES, SUMS = (8 * BLOCK * part for part in range(1, 6))
-_FEW = 4
+_FEW = 16
+"""How many steps are copied at a time: enough to fill the wait for the next ones' rows."""
 
 
 @inline
