@@ -3,6 +3,8 @@
 A ring has an array for each field, shaped (time, environment, ...), and checks nothing.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,25 +37,22 @@ class TorchRing(NumpyRing):
         chosen = self.torch.randint(self.rows * self.envs, (count,))
         return {name: rows.flatten(0, 1)[chosen] for name, rows in self.fields.items()}
 
-    def sample_returns(self, count: int, n_step: int, gamma: float) -> dict[str, Any]:
+    def sample_returns(
+        self, count: int, n_step: int, gamma: float, take: Callable = operator.getitem
+    ) -> dict[str, Any]:
         """With n-step returns, which stop at an episode's end. None starts near the write head."""
-        torch, size = self.torch, self.rows * self.envs
+        torch, size, oldest = self.torch, self.rows * self.envs, self.position * self.envs
         flat = {name: rows.flatten(0, 1) for name, rows in self.fields.items()}
-        first = (torch.randint(size - (n_step - 1) * self.envs, (count,)) + self.start) % size
-        last, reward, discount = first, flat["reward"][first], torch.full((count,), gamma)
+        first = (torch.randint(size - (n_step - 1) * self.envs, (count,)) + oldest) % size
+        last, reward, discount = first, take(flat["reward"], first), torch.full((count,), gamma)
         for _ in range(n_step - 1):
-            going = ~(flat["terminated"][last] | flat["truncated"][last])
+            going = ~(take(flat["terminated"], last) | take(flat["truncated"], last))
             last = (last + going * self.envs) % size
-            reward += going * discount * flat["reward"][last]
+            reward += going * discount * take(flat["reward"], last)
             discount = torch.where(going, discount * gamma, discount)
-        batch = {name: flat[name][first] for name in ("obs", "action")}
-        batch |= {name: flat[name][last] for name in ("next_obs", "terminated", "truncated")}
+        batch = {name: take(flat[name], first) for name in ("obs", "action")}
+        batch |= {name: take(flat[name], last) for name in ("next_obs", "terminated", "truncated")}
         return batch | {"reward": reward, "discount": discount * ~batch["terminated"]}
-
-    @property
-    def start(self) -> int:
-        """The oldest step's place among all of them."""
-        return self.position * self.envs
 
 
 def flashbax_buffer(steps: int, step: Fields, batch_size: int) -> tuple[Any, Any]:

@@ -2,6 +2,7 @@
 Stable-Baselines3's NStepReplayBuffer. A prioritized call draws a batch with its weights (alpha 0.6,
 beta 0.4) and then updates its priorities, which are exponentially distributed. rlox has a fixed
 schema. The torch ring checks nothing, and sums its returns a step at a time over the whole batch.
+It indexes with brackets, as such rings do, and again with `index_select`, which is faster on a CPU.
 The lines for 10M steps set relive beside itself.
 """
 
@@ -146,12 +147,14 @@ def one_large_batch(steps: int, quick: bool) -> Iterator[Result]:
     tensors = {name: ring.torch.from_numpy(rows) for name, rows in rollout.items()}
     for step in itertools.islice(itertools.cycle(each_step(tensors)), ring.rows):
         ring.add(**step)
+    returns = partial(ring.sample_returns, LARGE_BATCH, 3, GAMMA)
     calls = {
         RELIVE: partial(buffer.sample, LARGE_BATCH, n_step=3, gamma=GAMMA),
-        "torch ring": partial(ring.sample_returns, LARGE_BATCH, 3, GAMMA),
+        "torch ring": returns,
+        "torch ring, index_select": partial(returns, lambda rows, at: rows.index_select(0, at)),
     }
     work = f"3-step returns, {LARGE_BATCH:,}, filled by {vector.ENVS:,} environments"
-    yield Result(work, "µs", microseconds(calls, quick), faster(5))
+    yield Result(work, "µs", microseconds(calls, quick), faster(5, "torch ring"))
 
 
 def ten_times_the_steps(steps: int, quick: bool) -> Iterator[Result]:
