@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks.harness import DATA_VARIABLE, in_fresh_process, run_topic
-from benchmarks.report import setting, table
+from benchmarks.report import over_runs, setting, table
 
 # Each is a module whose docstring is its method, and whose `run(quick)` yields results.
 BUFFER_TOPICS = (
@@ -36,7 +36,8 @@ Each topic runs in its own process. Calls are timed through each library's publi
 inputs prepared beforehand in the form it takes. The libraries take turns of at least 20 ms, in a
 rotating order, and a figure is the median of 25 rounds (7 with --quick, which also shrinks the
 data). torch has one thread, so that none of its workers spins in another library's turn. A ratio
-above 1 favours relive. A target is judged against the first peer listed."""
+above 1 favours relive. With --runs, a figure is the median over the processes, and a ratio is their
+range. A target is judged on the median ratio, against the first peer listed."""
 
 
 def method(topics: list[str]) -> str:
@@ -49,6 +50,7 @@ def main() -> int:
     parser.add_argument("topics", nargs="*", metavar="topic", help=f"any of: {', '.join(TOPICS)}")
     parser.add_argument("--all", action="store_true", help="every topic, not only the buffers'")
     parser.add_argument("--data", type=Path, help="keep large inputs here for the next run")
+    parser.add_argument("--runs", type=int, default=1, help="fresh processes for each topic")
     parser.add_argument("--quick", action="store_true", help="less data and fewer rounds")
     parser.add_argument("--method", action="store_true", help="say what is run, and run nothing")
     options = parser.parse_args()
@@ -67,7 +69,8 @@ def main() -> int:
         start = time.perf_counter()
         print(f"Measuring {topic} ...", file=sys.stderr, flush=True)
         try:
-            found = in_fresh_process(run_topic, topic, options.quick)
+            runs = [in_fresh_process(run_topic, topic, options.quick) for _ in range(options.runs)]
+            found = [over_runs(same_work) for same_work in zip(*runs, strict=True)]
         except Exception:
             traceback.print_exc()
             failed.append(topic)

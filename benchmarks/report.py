@@ -2,8 +2,9 @@
 
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -37,19 +38,24 @@ def at_most(limit: float, unit: str) -> Target:
 class Result:
     """One piece of work. `figures` has relive's and each peer's, or why the peer was not run.
 
-    Less is better, except in a unit that ends in "/s".
+    Less is better, except in a unit that ends in "/s". A result over several processes has their
+    medians as its figures, and keeps each one's result in `runs`.
     """
 
     work: str
     unit: str
     figures: Mapping[str, float | str]
     target: Target | None = None
+    runs: Sequence["Result"] = ()
+
+    def _ratio_in_each_run(self, peer: str) -> list[float]:
+        times = [run.figures[peer] / run.figures[RELIVE] for run in self.runs or [self]]
+        return [1 / ratio for ratio in times] if self.unit.endswith("/s") else times
 
     def ratios(self) -> dict[str, float]:
         """How many times better relive is than each peer that ran, the closest peer first."""
-        own = self.figures[RELIVE]
         ratios = {
-            peer: own / figure if self.unit.endswith("/s") else figure / own
+            peer: statistics.median(self._ratio_in_each_run(peer))
             for peer, figure in self.figures.items()
             if peer != RELIVE and not isinstance(figure, str)
         }
@@ -72,18 +78,32 @@ class Result:
         peers = dict.fromkeys([judged, *ratios, *(name for name in self.figures if name != RELIVE)])
         for peer in peers:
             beside = (peer, self._show(peer)) if peer else ("", "")
-            ratio = f"{_digits(ratios[peer])}x" if peer in ratios else ""
+            ratio = f"{_range(self._ratio_in_each_run(peer))}x" if peer in ratios else ""
             if peer != judged:
                 yield "", *beside, "", ratio, "", ""
             elif self.target is None:
                 yield self.work, *beside, self._show(RELIVE), ratio, "", ""
             else:
                 verdict = "yes" if self.met() else "NO"
+                verdict += f", at {_digits(ratios[peer])}x" if self.runs[1:] and peer else ""
                 yield self.work, *beside, self._show(RELIVE), ratio, self.target.text, verdict
 
     def _show(self, name: str) -> str:
         figure = self.figures[name]
-        return figure if isinstance(figure, str) else f"{_digits(figure)} {self.unit}"
+        if isinstance(figure, str):
+            return figure
+        has_no_ratio = self.runs and not self.ratios()
+        shown = [run.figures[name] for run in self.runs] if has_no_ratio else [figure]
+        return f"{_range(shown)} {self.unit}"
+
+
+def over_runs(runs: Sequence[Result]) -> Result:
+    """One result from those that several processes had for the same work."""
+    figures = {
+        name: first if isinstance(first, str) else statistics.median(r.figures[name] for r in runs)
+        for name, first in runs[0].figures.items()
+    }
+    return replace(runs[0], figures=figures, runs=runs)
 
 
 def table(results: Iterable[Result]) -> str:
@@ -115,6 +135,10 @@ def count(number: int) -> str:
 
 def _digits(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _range(numbers: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(map(_digits, (min(numbers), max(numbers)))))
 
 
 def _version(package: str) -> str:
