@@ -33,9 +33,21 @@ Samples: TypeAlias = ReplayBufferSamples | DictReplayBufferSamples
 class ReplayBuffer(buffers.ReplayBuffer):
     """The `replay_buffer_class` of DQN, SAC or TD3. `buffer` is the `relive.ReplayBuffer` inside.
 
-    The keyword-only arguments go in `replay_buffer_kwargs`. Uniform draws use NumPy's global random
-    state just as SB3's own buffer does, so a seed gives the same batches. Each observation is
-    stored once, whatever `optimize_memory_usage` says.
+    Uniform draws use NumPy's global random state just as SB3's own buffer does, so a seed gives the
+    same batches. Each observation is stored once, whatever `optimize_memory_usage` says.
+    `observations`, `rewards` and SB3's other arrays are copies: change steps with `buffer.update`.
+    Continuous actions are stored as SB3 gives them, scaled to [-1, 1].
+
+    A second `learn()` resets the environments without telling the buffer. The last step then
+    becomes a cut, unless the reset gives the very observation that it ended on.
+
+    Args:
+        n_steps: For n-step returns. Like the rest below, it goes in `replay_buffer_kwargs`.
+        gamma: Give it with `n_steps`: SB3 passes neither of the algorithm's to a custom buffer.
+        fields: As for `relive.ReplayBuffer`. Name a part of a `Dict` as "obs.image".
+        path: A new mapped folder.
+        sampler: SB3's own training updates no priority, so it warns. Use `PrioritizedDQN`, or a
+            `train` of your own with `sample_with_weights`.
     """
 
     pos: int
@@ -267,8 +279,10 @@ class PrioritizedDQN(DQN):
     """DQN with prioritized replay (Schaul et al., 2016). It takes all of DQN's arguments.
 
     Steps are drawn in proportion to `(|TD error| + eps) ** alpha`. The exponent of the importance
-    weights goes linearly from `beta` to `final_beta` over `learn`. `n_steps` and `gamma` reach the
-    buffer without `replay_buffer_kwargs`.
+    weights goes linearly from `beta` to `final_beta` over `learn`, and is logged as `train/beta`.
+    `n_steps` and `gamma` reach the buffer without `replay_buffer_kwargs`, and every reset cuts the
+    episode. To go on from a model that `DQN` saved, call
+    `PrioritizedDQN.load(path, env, replay_buffer_class=None)`.
     """
 
     n_steps: int

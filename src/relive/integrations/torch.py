@@ -24,10 +24,17 @@ _SECONDS_TO_STOP = 2.0
 
 
 class ReplayDataset(IterableDataset):
-    """`batches` random batches of tensors, or endlessly many, for `DataLoader(batch_size=None)`.
+    """Random batches of tensors, for a `DataLoader` with `batch_size=None`.
 
-    `options` go to `buffer.sample`, or to `sample_sequences` if one is `length`. Workers share out
-    the batches, and each has its own draws. They see later writes only to a buffer with a `path`.
+    Workers share out the batches. Each has its own draws in each epoch, which follow
+    `torch.manual_seed`.
+
+    Args:
+        buffer: Workers see later writes and priorities only if it has a `path`. A `ShardedBuffer`
+            needs `num_workers=0`.
+        batch_size: The steps, or sequences, in each batch.
+        batches: How many make an epoch. By default it is endless.
+        options: For `buffer.sample`, or for `sample_sequences` if one is `length`.
     """
 
     def __init__(
@@ -59,11 +66,19 @@ class ReplayDataset(IterableDataset):
 
 
 class Prefetcher(Iterator[Batch]):
-    """Batches of tensors on `device`, of which a thread keeps up to `depth` ready.
+    """Batches of tensors, which a thread draws ahead while the learner waits on its GPU.
 
-    `source` is a buffer, with the arguments of `ReplayDataset`, or any iterable of batches, such as
-    `buffer.epoch(256)`. An error in the thread is raised in its turn, and ends the iteration.
-    The thread stops at `close`, at the end of a `with` block, or with the last reference.
+    An error in the thread, `NotEnoughData` included, is raised in its turn and ends the iteration:
+    give the buffer a `RateLimit` to wait for data instead. The thread stops at `close`, at the end
+    of a `with` block, or with the last reference.
+
+    Args:
+        source: A buffer, or any iterable of batches, such as `buffer.epoch(256)`.
+        batch_size: With a buffer only.
+        depth: How many batches are kept ready. They miss the writes and priorities that come
+            later, so a run that writes meanwhile does not repeat exactly.
+        device: Where the batches arrive. By default the buffer's device, or the CPU.
+        options: With a buffer, those of `ReplayDataset`. Without `batches` it is endless.
     """
 
     def __init__(
@@ -96,7 +111,7 @@ class Prefetcher(Iterator[Batch]):
         raise StopIteration if item is None else item
 
     def close(self) -> None:
-        """Stop the thread. One that a `RateLimit` holds up is left to end when its draw does."""
+        """Stop the thread. One that a `RateLimit` holds for 2 s is left to end with its draw."""
         self._stop()
 
     def __enter__(self) -> Self:
