@@ -3,6 +3,8 @@
 import math
 import operator
 import os
+import reprlib
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from relive._tensors import Array, is_tensor, to_numpy
 from relive.errors import ArgumentError
 
 LARGEST = 2**63 - 1
+_MOST_OFFSETS = 2**20
+_PAST_ANY_EPISODE = 2**31
 
 
 def whole(name: str, value: Any, least: float = 1, most: float = LARGEST) -> int:
@@ -70,6 +74,24 @@ def integers(name: str, value: Any) -> Array:
     if array.dtype.kind == "u" and array.size and array.max() > LARGEST:
         raise ArgumentError(f"{name} must fit in int64, and {array.max()} does not.")
     return array.astype(np.int64, copy=False)
+
+
+def offsets_by_name(given: Any) -> dict[str, tuple[int, ...]]:
+    """The `offsets=` of a read."""
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f'offsets must be like {{"action": range(16)}}, not {given!r}.')
+    return {name: _offsets(name, offsets) for name, offsets in given.items()}
+
+
+def _offsets(name: str, given: Any) -> tuple[int, ...]:
+    is_long = isinstance(given, range) and given[_MOST_OFFSETS:]
+    offsets = None if is_long else integers(f"The offsets of '{name}'", given)
+    if offsets is None or offsets.ndim != 1 or not 0 < len(offsets) <= _MOST_OFFSETS:
+        raise ArgumentError(
+            f"The offsets of '{name}' must be a list of 1 to {_MOST_OFFSETS:,} whole numbers, "
+            f"such as [-1, 0] or range(16), not {reprlib.repr(given)}."
+        )
+    return tuple(offsets.clip(-_PAST_ANY_EPISODE, _PAST_ANY_EPISODE).tolist())
 
 
 def generator(seed: Any) -> np.random.Generator:

@@ -46,6 +46,37 @@ def test_mixed_writes_read_back_as_from_one_buffer(uniform, seed):
     assert_same_steps(batch, uniform.get(batch.ids, n_step=3, gamma=0.5))
 
 
+def test_cameras_text_and_offsets_read_back_as_from_one_buffer(sharded, tmp_path):
+    fields = {"obs.camera": relive.Field(compress="jpeg", quality=70)}
+    frames = np.random.default_rng(0).integers(0, 256, (2, 6, 16, 16, 3), np.uint8)
+    plain = relive.ReplayBuffer(40, fields=fields)
+    buffer = sharded.ShardedBuffer(40, fields=fields, timeout=200)
+    for each, stream in itertools.product((plain, buffer), (0, 1)):
+        time = np.arange(6) + 10 * stream
+        each.extend(
+            stream=stream,
+            obs={"camera": frames[stream, :-1], "time": time[:-1]},
+            next_obs={"camera": frames[stream, 1:], "time": time[1:]},
+            task=[f"stack {stream}"] * 5,
+            terminated=np.arange(5) == 2,
+        )
+    buffer.save(tmp_path)
+    buffer.close()
+    buffer = sharded.ShardedBuffer.load(tmp_path, timeout=200)
+    options = {"offsets": {"obs": [-1, 0], "task": range(3)}, "pad": "zeros"}
+    for batch in (buffer.sample(30, **options), buffer.get(buffer.ids, **options)):
+        times = batch["obs.time"][:, 1]
+        expected = plain.get(times % 10 + times // 10 * 5, **options)
+        np.testing.assert_equal(dict(batch), dict(expected))
+        np.testing.assert_equal(batch.masks, expected.masks)
+    ends = buffer.ids[buffer.get(buffer.ids)["terminated"]]
+    assert buffer.shift(ends, 1).tolist() == [-1, -1]
+    assert set(buffer.get(buffer.shift(ends, 1, cross_episodes=True))["obs.time"]) == {3, 13}
+    with pytest.raises(relive.ArgumentError, match="offsets of 'obs'"):
+        buffer.sample(1, offsets={"obs": [[0]]})
+    buffer.close()
+
+
 def test_large_writes_keep_their_order_values_and_priorities(sharded):
     sampler, fields = relive.Prioritized(), {"obs.image": relive.Field(stack_axis=1)}
     plain = relive.ReplayBuffer(400, sampler=sampler, fields=fields)
@@ -422,6 +453,17 @@ def test_a_folder_of_the_first_format_loads_and_is_saved_in_the_current_one(shar
         assert buffer.sampler == relive.Prioritized(alpha=0.5, beta=0.25, eps=0)
         buffer.save(folder)
         buffer.close()
+
+
+def test_a_save_clears_what_a_killed_one_left_and_nothing_else(uniform, tmp_path):
+    uniform.add(step(0))
+    uniform.save(tmp_path)
+    (tmp_path / "shard-0-notes").mkdir()
+    whole = set(tmp_path.iterdir())
+    shutil.copytree(next(tmp_path.glob("shard-1-*")), tmp_path / f"shard-1-{'a' * 16}")
+    (tmp_path / f"relive-shards.json.{'b' * 16}.part").touch()
+    uniform.save(tmp_path)
+    assert set(tmp_path.iterdir()) == whole
 
 
 def test_a_buffer_is_found_while_a_shard_is_down_and_draws_without_its_coordinator(ray, sharded):

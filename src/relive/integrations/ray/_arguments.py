@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from relive._arguments import folder_path, integers, real, whole
+from relive._arguments import folder_path, integers, offsets_by_name, real, whole
 from relive._tensors import Array
 from relive.errors import ArgumentError, IdError
+from relive.integrations.ray._messages import Offsets
 
 MANIFEST = "relive-shards.json"
 _MAX_SHARDS = 4096
@@ -20,6 +21,10 @@ def field_names(fields: Any) -> tuple[str, ...] | None:
     if not listed or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"fields must be a list of names, not {fields!r}.")
     return names
+
+
+def offset_items(offsets: Any) -> Offsets:
+    return () if offsets is None else tuple(offsets_by_name(offsets).items())
 
 
 def id_array(ids: Any) -> Array:

@@ -2,8 +2,10 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from numpy.typing import ArrayLike
 
 from relive._arguments import folder_path
 from relive._tensors import Array
@@ -20,8 +22,11 @@ from relive.integrations.ray._spec import Sampler, Spec
 from relive.steps import Batch, ReplayBuffer, Uniform
 
 Folder = str | os.PathLike[str]
-Names = Iterable[str] | None
-Values = Mapping[str, Any] | None
+FieldNames = Iterable[str] | None
+Value = ArrayLike | Mapping[str, Any] | Sequence[Any]
+Values = Mapping[str, Value] | None
+Offsets = Mapping[str, ArrayLike] | None
+Pad = Literal["edge", "zeros"]
 
 
 class ShardedBuffer:
@@ -29,7 +34,24 @@ class ShardedBuffer:
 
     The calls mean what they do on a `ReplayBuffer`, but writes are batched and return nothing, and
     samples are prefetched. Each copy of the handle, as passed to a task or an actor, has its own
-    streams. docs/ray.md says how stale a sample can be, and what a failure can lose.
+    streams. One stream fills only one shard, so use at least as many streams as shards.
+
+    Args:
+        capacity: Split evenly among the shards, like `max_episodes`. Each evicts on its own.
+        shards: They are placed on each node that has CPUs in turn, and reserve no CPU.
+        sampler: As for `ReplayBuffer`, like `fields`.
+        device: Batches arrive as tensors there. The shards keep their steps in main memory.
+        seed: Of the shards and the first handle. Draws still depend on timing.
+        name: For `find`.
+        snapshots: A folder that all nodes share, for a shard that dies to come back from.
+        snapshot_every: The seconds between the saves of a shard that has changed.
+        write_batch: A handle sends its steps once it has that many, or 16 MiB.
+        write_delay: Or once it has held one for that many seconds.
+        prefetch: The most batches in one fetch, up to 16 MiB. With 0, each is drawn on demand.
+        timeout: The seconds that a call waits for a shard that it needs, before `ShardError`.
+            Ray gets that long, and at least 60 s, to start new shards.
+        actor_options: Ray's options for each shard, such as `{"num_cpus": 1}`. With a `name`,
+            `{"lifetime": "detached"}` lets the buffer outlive its job.
     """
 
     def __init__(
@@ -79,7 +101,14 @@ class ShardedBuffer:
         timeout: float = 60.0,
         actor_options: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Start new shards from what `save` or `snapshots=` wrote. The steps keep their ids."""
+        """Start new shards from what `save` or `snapshots=` wrote.
+
+        The steps keep their ids, and the number of shards stays. The keywords are the
+        constructor's.
+
+        Raises:
+            FormatError: The folder is damaged, or of a newer version.
+        """
         path = folder_path(folder)
         options = checked_options(
             snapshots, snapshot_every, write_batch, write_delay, prefetch, timeout, path
@@ -101,16 +130,35 @@ class ShardedBuffer:
         return buffer
 
     def add(
-        self, values: Values = None, /, *, stream: int = 0, priority: Any = None, **fields: Any
+        self,
+        values: Values = None,
+        /,
+        *,
+        stream: int = 0,
+        priority: ArrayLike | None = None,
+        **fields: Value,
     ) -> None:
-        """Append one step to a stream. The fields may be one mapping."""
-        fields["stream"], fields["priority"] = stream, priority
-        self._write("add", values, fields)
+        """Queue one step for the shard of its stream, with the arguments of `ReplayBuffer.add`.
+
+        Like every write, it returns no id, leaves within `write_delay`, and waits only while the
+        queue is full. End each writer with `flush`: what is still queued dies with the process.
+
+        Raises:
+            FieldError: The step does not fit the fields that the first write of any handle fixed.
+            ShardError: The queue stayed full for `timeout`. The call has written nothing.
+        """
+        self._write("add", values, {**fields, "stream": stream, "priority": priority})
 
     def extend(
-        self, values: Values = None, /, *, stream: int = 0, priority: Any = None, **fields: Any
+        self,
+        values: Values = None,
+        /,
+        *,
+        stream: int = 0,
+        priority: ArrayLike | None = None,
+        **fields: Value,
     ) -> None:
-        """Append consecutive steps to a stream. The leading axis is time."""
+        """Queue consecutive steps of a stream, as `add` does one. The leading axis is time."""
         self._write("extend", values, {**fields, "stream": stream, "priority": priority})
 
     def add_vector(
@@ -118,12 +166,12 @@ class ShardedBuffer:
         values: Values = None,
         /,
         *,
-        streams: Any = None,
-        mask: Any = None,
-        priority: Any = None,
-        **fields: Any,
+        streams: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        priority: ArrayLike | None = None,
+        **fields: Value,
     ) -> None:
-        """Append one step from each environment, but for those that `mask` leaves out."""
+        """Queue one step from each environment, but for those that `mask` leaves out."""
         options = {"streams": streams, "mask": mask, "priority": priority}
         self._write("add_vector", values, fields | options)
 
@@ -132,12 +180,12 @@ class ShardedBuffer:
         values: Values = None,
         /,
         *,
-        streams: Any = None,
-        mask: Any = None,
-        priority: Any = None,
-        **fields: Any,
+        streams: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        priority: ArrayLike | None = None,
+        **fields: Value,
     ) -> None:
-        """Append a rollout, whose leading axes are time and environments."""
+        """Queue a rollout, whose leading axes are time and environments."""
         options = {"streams": streams, "mask": mask, "priority": priority}
         self._write("extend_vector", values, fields | options)
 
@@ -150,7 +198,7 @@ class ShardedBuffer:
         with self._handle.lock:
             self._handle.outbox.end_episode(stream)
 
-    def update_priorities(self, ids: Any, priorities: Any) -> None:
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """Set raw priorities. Steps that have left, or that a restart lost, are skipped."""
         with self._handle.lock:
             self._handle.outbox.update_priorities(id_array(ids), priorities)
@@ -171,12 +219,22 @@ class ShardedBuffer:
         gamma: float = 0.99,
         replace: bool = True,
         complete: bool = False,
-        fields: Names = None,
+        fields: FieldNames = None,
+        offsets: Offsets = None,
+        pad: Pad = "edge",
     ) -> Batch:
-        """Random steps, with the chances and weights that one big buffer would give them."""
+        """Draw random steps, with the chances and weights that one big buffer would give them.
+
+        The arguments are those of `ReplayBuffer.sample`. The batch was drawn at most a second ago,
+        from the shards that were up. After `flush`, or with `replace=False`, it is drawn afresh.
+
+        Raises:
+            NotEnoughData: No step can be drawn, or too few for `replace=False`.
+            ShardError: No shard came up within `timeout`.
+        """
         with self._handle.lock:
             return drawing.sample(
-                self._handle, batch_size, n_step, gamma, replace, complete, fields
+                self._handle, batch_size, n_step, gamma, replace, complete, fields, offsets, pad
             )
 
     def sample_sequences(
@@ -187,7 +245,7 @@ class ShardedBuffer:
         pad: bool = False,
         cross_episodes: bool = False,
         gamma: float = 0.99,
-        fields: Names = None,
+        fields: FieldNames = None,
     ) -> Batch:
         """Windows of consecutive steps, shaped `(batch_size, length, ...)`, with a weight each."""
         with self._handle.lock:
@@ -196,28 +254,40 @@ class ShardedBuffer:
             )
 
     def get(
-        self, ids: Any, *, n_step: int | None = 1, gamma: float = 0.99, fields: Names = None
+        self,
+        ids: ArrayLike,
+        *,
+        n_step: int | None = 1,
+        gamma: float = 0.99,
+        fields: FieldNames = None,
+        offsets: Offsets = None,
+        pad: Pad = "edge",
     ) -> Batch:
-        """Those steps, in the shape of `ids`. -1 gives zeros; one that has left is an error."""
-        with self._handle.lock:
-            return queries.get(self._handle, ids, n_step, gamma, fields)
+        """Read steps by id, in the shape of `ids`, as `ReplayBuffer.get` does. -1 gives zeros.
 
-    def shift(self, ids: Any, offsets: Any) -> Array:
+        Raises:
+            IdError: A step was evicted or removed, or its shard restarted without it.
+            ShardError: Its shard did not come up within `timeout`.
+        """
+        with self._handle.lock:
+            return queries.get(self._handle, ids, n_step, gamma, fields, offsets, pad)
+
+    def shift(self, ids: ArrayLike, offsets: ArrayLike, *, cross_episodes: bool = False) -> Array:
         """The ids that many steps later, or earlier, in the same episode, else -1."""
         with self._handle.lock:
-            return queries.shift(self._handle, ids, offsets)
+            return queries.shift(self._handle, ids, offsets, bool(cross_episodes))
 
-    def priorities(self, ids: Any) -> Array:
+    def priorities(self, ids: ArrayLike) -> Array:
         """The raw priority of each step: 1 under `Uniform`, and 0 for the id -1."""
         with self._handle.lock:
             return queries.priorities(self._handle, ids)
 
-    def update(self, ids: Any, values: Values = None, /, **fields: Any) -> int:
+    def update(self, ids: ArrayLike, values: Values = None, /, **fields: Value) -> int:
         """Change these fields of these steps now, and return how many of them had left."""
         with self._handle.lock:
             return queries.update(self._handle, ids, values, fields)
 
-    def remove(self, ids: Any) -> int:
+    def remove(self, ids: ArrayLike) -> int:
         """Remove steps now, and return how many had left already."""
         with self._handle.lock:
             return queries.remove(self._handle, ids)
@@ -260,18 +330,22 @@ class ShardedBuffer:
 
     @property
     def capacity(self) -> int | None:
+        """The most steps held, over all shards."""
         return self._handle.spec.capacity
 
     @property
     def max_episodes(self) -> int | None:
+        """The most episodes held, over all shards."""
         return self._handle.spec.max_episodes
 
     @property
     def device(self) -> Any:
+        """Where this handle's batches arrive, or None for NumPy arrays."""
         return self._handle.device
 
     @property
     def shards(self) -> int:
+        """How many actors hold the steps."""
         return self._handle.spec.shards
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """A saved `ShardedBuffer`: an ordinary snapshot for each shard, and a manifest written last."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -16,6 +17,7 @@ from relive.steps import Field, Prioritized, Uniform
 
 _NAME = "relive-shards"
 _MAX_BYTES = 2**24
+_OWN_NAME = re.compile(rf"(?:shard-\d+-|{re.escape(MANIFEST)}\.)([0-9a-f]{{16}})(?:\.part)?")
 
 
 def _add_quality(manifest: dict[str, Any]) -> None:
@@ -39,7 +41,7 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
                 f"Shard {index} saved to {folder} on its own node, where this process cannot see "
                 "it. Choose a folder that every node mounts at the same path."
             )
-    replaced = check_replaceable(folder)
+    replaced = _replaced(folder)
     manifest = {
         "format": _NAME,
         "version": FORMAT.version,
@@ -68,7 +70,19 @@ def write(folder: Path, spec: Spec, sampler: Sampler) -> None:
             shutil.rmtree(shard_folder(folder, replaced["lineage"], index), ignore_errors=True)
 
 
-def check_replaceable(folder: Path) -> dict[str, Any] | None:
+def prepare(folder: Path, lineage: str) -> None:
+    """Refuse a newer format, and delete what another buffer's interrupted save left."""
+    replaced = _replaced(folder)
+    if replaced is None and (folder / MANIFEST).exists():
+        return  # The shards of a damaged manifest may be sound.
+    in_use = (lineage, replaced and replaced["lineage"])
+    for path in folder.glob("*"):
+        if (name := _OWN_NAME.fullmatch(path.name)) and name[1] not in in_use:
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _replaced(folder: Path) -> dict[str, Any] | None:
     """The manifest that a save would replace, if it can be read. A newer format is refused."""
     try:
         return read(folder)

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 from relive._tensors import Array
 from relive.steps import Batch
 
+Offsets = tuple[tuple[str, tuple[int, ...]], ...]
+"""The items of `offsets=`, in a form that can be hashed."""
+
 
 class Steps(NamedTuple):
     """Checked steps in the order of writing. Where `default` is set, the priority is a floor."""
@@ -58,6 +61,8 @@ class Request(NamedTuple):
     fields: tuple[str, ...] | None
     n_step: int | None = 1
     complete: bool = False
+    offsets: Offsets = ()
+    offsets_pad: str = "edge"
     length: int | None = None
     pad: bool = False
     cross_episodes: bool = False

@@ -1,13 +1,12 @@
 """`offsets=`: fields that a read takes from the steps around each one that was chosen."""
 
-import reprlib
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from relive._arguments import integers
+from relive._arguments import offsets_by_name
 from relive._tensors import Array
 from relive.errors import ArgumentError, FieldError
 from relive.steps.kernels.records import OWN_ROW
@@ -15,13 +14,10 @@ from relive.steps.operations import walking
 from relive.steps.operations.plans import source_of
 from relive.steps.state.handle import Handle
 from relive.steps.state.ring import Ring
-from relive.steps.state.settings import MAX_CAPACITY
 from relive.steps.values import selection
 
 OffsetsByName = Mapping[str, ArrayLike]
 Pad = Literal["edge", "zeros"]
-
-MOST_OFFSETS = 2**20
 
 
 class Window(NamedTuple):
@@ -41,8 +37,7 @@ class Offsets:
     def __init__(
         self, ring: Ring, selected: tuple[int, ...], given: Any, pad: Any, n_step: int
     ) -> None:
-        if not isinstance(given, Mapping):
-            raise ArgumentError(f'offsets must be like {{"action": range(16)}}, not {given!r}.')
+        given = offsets_by_name(given)
         self._repeats, self._n_step = pad == "edge", n_step
         self.windows: dict[str, Window] = {}
         window_of: dict[int, Window] = {}
@@ -55,7 +50,7 @@ class Offsets:
                     "With n_step, 'reward' is a sum, so it takes no offsets. Leave one of them out."
                 )
             from_the_end = n_step != 1 and source_of(ring, parts[name][0]) != OWN_ROW
-            self.windows[name] = Window(_whole_numbers(name, given[name]), from_the_end)
+            self.windows[name] = Window(given[name], from_the_end)
             window_of |= dict.fromkeys(parts[name], self.windows[name])
         self.tree = selection.nested(ring.schema, selected)
         self.own = tuple(position for position in selected if position not in window_of)
@@ -81,14 +76,3 @@ class Offsets:
 def check_pad(pad: Any) -> None:
     if not isinstance(pad, str) or pad not in get_args(Pad):
         raise ArgumentError(f"pad must be 'edge' or 'zeros', not {pad!r}.")
-
-
-def _whole_numbers(name: str, given: Any) -> tuple[int, ...]:
-    is_long = isinstance(given, range) and given[MOST_OFFSETS:]
-    offsets = None if is_long else integers(f"The offsets of '{name}'", given)
-    if offsets is None or offsets.ndim != 1 or not 0 < len(offsets) <= MOST_OFFSETS:
-        raise ArgumentError(
-            f"The offsets of '{name}' must be a list of 1 to {MOST_OFFSETS:,} whole numbers, "
-            f"such as [-1, 0] or range(16), not {reprlib.repr(given)}."
-        )
-    return tuple(offsets.clip(-2 * MAX_CAPACITY, 2 * MAX_CAPACITY).tolist())

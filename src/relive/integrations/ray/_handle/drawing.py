@@ -8,7 +8,7 @@ import numpy as np
 
 from relive.errors import NotEnoughData
 from relive.integrations.ray import _manifest
-from relive.integrations.ray._arguments import field_names
+from relive.integrations.ray._arguments import field_names, offset_items
 from relive.integrations.ray._handle import mixing
 from relive.integrations.ray._handle.state import Handle
 from relive.integrations.ray._messages import Request
@@ -17,13 +17,21 @@ from relive.steps import Batch, Prioritized
 
 
 def sample(
-    handle: Handle, size: Any, n_step: Any, gamma: Any, replace: bool, complete: bool, fields: Any
+    handle: Handle,
+    size: Any,
+    n_step: Any,
+    gamma: Any,
+    replace: bool,
+    complete: bool,
+    fields: Any,
+    offsets: Any,
+    pad: Any,
 ) -> Batch:
     with suppress(NotEnoughData):
-        handle.empty.sample(size, n_step=n_step, gamma=gamma)
+        handle.empty.sample(size, n_step=n_step, gamma=gamma, pad=pad)
     steps = None if n_step is None else int(n_step)
     request = Request(int(size), float(gamma), field_names(fields), steps, bool(complete))
-    return _draw(handle, request, replace)
+    return _draw(handle, request._replace(offsets=offset_items(offsets), offsets_pad=pad), replace)
 
 
 def sample_sequences(

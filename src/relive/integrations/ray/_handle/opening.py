@@ -38,7 +38,7 @@ def find(name: str, namespace: str | None, device: Any) -> Handle:
 
 
 def save(handle: Handle, folder: Path) -> None:
-    _manifest.check_replaceable(folder)
+    _manifest.prepare(folder, handle.spec.lineage)
     queries.flush(handle)
     shards = handle.shards
     shards.ask_all("hello", shards.to_each())

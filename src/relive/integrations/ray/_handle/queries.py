@@ -7,7 +7,7 @@ import numpy as np
 
 from relive._tensors import Array, to_numpy
 from relive.errors import ArgumentError
-from relive.integrations.ray._arguments import field_names, id_array
+from relive.integrations.ray._arguments import field_names, id_array, offset_items
 from relive.integrations.ray._handle.drawing import share_tuning
 from relive.integrations.ray._handle.state import Handle
 from relive.integrations.ray._ids import shard_of
@@ -22,11 +22,14 @@ def flush(handle: Handle) -> None:
     handle.outbox.flush()
 
 
-def get(handle: Handle, ids: Any, n_step: Any, gamma: Any, fields: Any) -> Batch:
-    handle.empty.get([], n_step=n_step, gamma=gamma)
+def get(
+    handle: Handle, ids: Any, n_step: Any, gamma: Any, fields: Any, offsets: Any, pad: Any
+) -> Batch:
+    handle.empty.get([], n_step=n_step, gamma=gamma, pad=pad)
     ids = id_array(ids)
     flat = ids.ravel()
     options = {"n_step": n_step, "gamma": gamma, "fields": field_names(fields)}
+    options |= {"offsets": dict(offset_items(offsets)) or None, "pad": pad}
     owners = shard_of(flat, handle.spec.shards)
     owners[owners < 0] = owners.max(initial=0)  # Any shard can give the zeros for -1.
     calls = {shard: (flat[owners == shard], options) for shard in np.unique(owners).tolist() or [0]}
@@ -35,10 +38,11 @@ def get(handle: Handle, ids: Any, n_step: Any, gamma: Any, fields: Any) -> Batch
     return handle.on_device(by_shard[places.reshape(ids.shape)])
 
 
-def shift(handle: Handle, ids: Any, offsets: Any) -> Array:
+def shift(handle: Handle, ids: Any, offsets: Any, cross_episodes: bool) -> Array:
     ids = id_array(ids)
     nowhere = handle.empty.shift(np.full_like(ids, -1), offsets)
-    return np.asarray(np.max([nowhere, *_ask_owners(handle, "shift", ids, to_numpy(offsets))], 0))
+    moved = _ask_owners(handle, "shift", ids, to_numpy(offsets), cross_episodes)
+    return np.asarray(np.max([nowhere, *moved], 0))
 
 
 def priorities(handle: Handle, ids: Any) -> Array:

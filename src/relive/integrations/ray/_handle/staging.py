@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from relive._tensors import Array, to_numpy
+from relive._trees import by_name, dotted, leaves, nest
 from relive.integrations.ray._coordinator import Template, ask
 from relive.integrations.ray._messages import Steps
 from relive.integrations.ray._spec import Spec
-from relive.steps import Field, Prioritized, ReplayBuffer
+from relive.steps import Field, Prioritized, ReplayBuffer, jpeg_bytes
 
 BATCH_BYTES = 2**24
 _GIVEN = -1.0
@@ -51,7 +52,9 @@ class StagingArea:
     def __init__(self, spec: Spec, first_shard: int, template: Template) -> None:
         self._spec, self._first_shard = spec, first_shard
         self._no_steps, fields = template
-        self._fields = {name: Field(dtype=field.dtype) for name, field in fields.items()}
+        # JPEG is encoded here, so that less travels. The shard does what is lossless.
+        self._jpeg = {name: field for name, field in fields.items() if field.compress == "jpeg"}
+        self._fields = {name: Field(dtype=f.dtype) for name, f in fields.items()} | self._jpeg
         step_bytes = sum(math.prod(f.shape) * f.dtype.itemsize for f in fields.values())
         self.limit = max(1, min(spec.write_batch, BATCH_BYTES // max(1, step_bytes)))
         self.largest = 1.0
@@ -98,7 +101,7 @@ class StagingArea:
             for start in range(0, len(owned), self.limit):
                 rows = owned[start : start + self.limit]
                 chosen = None if priorities is None else priorities[rows]
-                values = dict(buffer.get(ids[rows]))
+                values = self._values(ids[rows])
                 parts.append((shard, Steps(values, streams[rows], chosen, default[rows])))
         self._streams, self._floors = array("q"), array("d")
         if len(ids) > 4 * self.limit:  # Give back the memory of one very large write.
@@ -106,6 +109,13 @@ class StagingArea:
         else:
             buffer.clear()
         return parts
+
+    def _values(self, ids: Array) -> dict[str, Any]:
+        """The steps, with files in place of the frames of JPEG."""
+        plain = [name for name in self._fields if name not in self._jpeg]
+        found = by_name(self._buffer.get(ids, fields=plain))
+        found |= {name: jpeg_bytes(self._buffer, name, ids) for name in self._jpeg}
+        return dict(nest((path, found[dotted(path)]) for path, _ in leaves(self._no_steps)))
 
 
 def open_area(

@@ -134,6 +134,7 @@ class Shard:
             priority = item.priorities
             if priority is not None:
                 priority = np.where(item.default, np.maximum(priority, self._largest), priority)
+            self._adopt_fields()
             self._buffer.extend(item.values, stream=item.streams ^ salt, priority=priority)
             self._head += item.size
         elif isinstance(item, Priorities):
@@ -142,6 +143,11 @@ class Shard:
             self.check_ids(item.ids)
         else:
             self._buffer.end_episode(item.stream ^ salt)
+
+    def _adopt_fields(self) -> None:
+        """Take the fields that the first write to any shard fixed."""
+        if not self._buffer.fields and (agreed := ask(self._coordinator, "template")):
+            self._buffer.extend(agreed[0])
 
     def hello(self) -> None:
         """The reply shows that the shard is up, and has done the caller's earlier calls."""
@@ -161,14 +167,14 @@ class Shard:
         return draws
 
     def get(self, ids: Array, options: dict[str, Any]) -> Batch:
-        if not self._buffer.fields and (agreed := ask(self._coordinator, "template")):
-            self._buffer.extend(agreed[0])  # No steps, but the fields, for the zeros of -1.
+        self._adopt_fields()
         batch = self._buffer.get(self._held(ids), **options)
         batch.ids = ids
         return batch
 
-    def shift(self, ids: Array, offsets: Array) -> Array:
-        return self._ids.public(self._buffer.shift(self._held(ids), offsets))
+    def shift(self, ids: Array, offsets: Array, cross_episodes: bool) -> Array:
+        moved = self._buffer.shift(self._held(ids), offsets, cross_episodes=cross_episodes)
+        return self._ids.public(moved)
 
     def priorities(self, ids: Array) -> Array:
         return self._buffer.priorities(self._held(ids))

@@ -18,6 +18,7 @@ def draw(buffer: ReplayBuffer, request: Request, count: int, replace: bool) -> D
     if request.length is None:
         total = buffer.mass(complete=request.complete)
         options |= {"n_step": request.n_step, "complete": request.complete}
+        options |= {"offsets": dict(request.offsets) or None, "pad": request.offsets_pad}
         if not total:
             return None
         batch = buffer.sample(count, **options) if replace else _distinct(buffer, count, options)
