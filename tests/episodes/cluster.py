@@ -1,11 +1,15 @@
-"""A throwaway PostgreSQL cluster on loopback, for the tests and the benchmark."""
+"""A throwaway PostgreSQL cluster on loopback, and what can stand before it, for tests."""
 
 import itertools
 import os
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PASSWORD = "open-sesame-4711"
@@ -17,20 +21,23 @@ def find_programs():
     return Path(found[-1]).parent if found[-1] else None
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Cluster:
     def __init__(self, **settings):
         self._programs = find_programs()
         self._folder = Path(tempfile.mkdtemp(prefix="relive-postgres-"))
         self._numbers = itertools.count()
         # PostgreSQL refuses to run as root.
-        self._user = "nobody" if os.geteuid() == 0 else None
+        self.user = "nobody" if os.geteuid() == 0 else None
         (self._folder / "password").write_text(PASSWORD)
-        if self._user:
+        if self.user:
             for path in (self._folder, self._folder / "password"):
-                shutil.chown(path, self._user)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+                shutil.chown(path, self.user)
+        self.port = free_port()
         self.url = f"postgresql://relive:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         options = ["--auth=password", "--pwfile=password", "--no-sync", "--locale=C", "-EUTF8"]
         self._run("initdb", "-Ddata", "-Urelive", *options)
@@ -42,7 +49,7 @@ class Cluster:
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]
-        subprocess.run(command, cwd=self._folder, user=self._user, check=True, capture_output=True)
+        subprocess.run(command, cwd=self._folder, user=self.user, check=True, capture_output=True)
 
     def start(self):
         self._run("pg_ctl", "-Ddata", "-llog", "--wait", "start")
@@ -65,3 +72,79 @@ class Cluster:
         schema = f"store_{next(self._numbers)}"
         self.execute(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+
+
+@contextmanager
+def pooled(cluster, connections):
+    """The port of a PgBouncer in transaction mode, with so many connections to the cluster."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        folder.chmod(0o755)
+        (folder / "users").write_text(f'"relive" "{PASSWORD}"\n')
+        (folder / "pool.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={cluster.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = plain\nauth_file = {folder / 'users'}\n"
+            f"pool_mode = transaction\ndefault_pool_size = {connections}\n"
+        )
+        command = [find_pgbouncer(), "--quiet", folder / "pool.ini"]
+        with subprocess.Popen(command, user=cluster.user) as process:
+            try:
+                while process.poll() is None and not _is_listening(port):
+                    time.sleep(0.02)
+                yield port
+            finally:
+                process.kill()
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Relay:
+    """Stands before a port, counts the requests, and can lose one of them or its reply."""
+
+    def __init__(self, port):
+        self.requests = 0
+        self.lose_reply = self.hold_request = None  # the number of that request
+        self.held, self.resumed, self.answered = (threading.Event() for _ in range(3))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, args=(port,), daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self, port):
+        with suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+
+    def _pass_on(self, client, server):
+        with client, server, suppress(OSError):
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(1 << 20)):
+                    return
+                if source is server:
+                    client.sendall(data)
+                    continue
+                self.requests += 1
+                number = self.requests
+                if number == self.hold_request:  # It arrives late, long after its sender gave up.
+                    client.close()
+                    self.held.set()
+                    self.resumed.wait()
+                server.sendall(data)
+                if number in (self.lose_reply, self.hold_request):
+                    server.recv(1)
+                    self.answered.set()
+                    return
