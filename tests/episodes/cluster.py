@@ -138,13 +138,14 @@ class Relay:
                     client.sendall(data)
                     continue
                 self.requests += 1
-                number = self.requests
-                if number == self.hold_request:  # It arrives late, long after its sender gave up.
+                is_held = self.requests == self.hold_request
+                is_last = is_held or self.requests == self.lose_reply
+                if is_held:  # It arrives late, long after its sender gave up.
                     client.close()
                     self.held.set()
                     self.resumed.wait()
                 server.sendall(data)
-                if number in (self.lose_reply, self.hold_request):
+                if is_last:
                     server.recv(1)
                     self.answered.set()
                     return

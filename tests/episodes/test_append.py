@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive import EpisodeStore, F, FieldError, IdError
+from relive.episodes.writes import appending
 
 
 def test_steps_read_back_by_step_then_time_then_arrival(store):
@@ -73,7 +74,9 @@ def test_a_step_filter_on_episodes_means_some_step(store):
     assert store.steps(~coder & (F.level == 1)) == [("both", {"agent": "critic", "value": 1})]
 
 
-def test_random_appends_agree_with_the_model(store):
+@pytest.mark.parametrize("block", [3, appending._BLOCK])
+def test_random_appends_agree_with_the_model(store, monkeypatch, block):
+    monkeypatch.setattr(appending, "_BLOCK", block)
     small = st.integers(0, 4)
     texts = st.sampled_from(["", "x" * 3000])
     keys = {"id": small, "step": small, "time": small, "reward": small, "text": texts}
@@ -81,7 +84,7 @@ def test_random_appends_agree_with_the_model(store):
         st.lists(st.fixed_dictionaries({}, optional=keys), max_size=3), min_size=1, max_size=8
     )
 
-    @settings(max_examples=settings().max_examples // 2)
+    @settings(max_examples=settings().max_examples // 4)
     @given(batches, st.integers(0, 8))
     def check(calls, finish_after):
         store.clear()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from relive import DataWarning, EpisodeStore, F, FormatError
-from relive.episodes.database.transactions import Transaction
+from relive.episodes.database import postgresql, sqlite
 from tests.episodes.test_reliability import execute, in_processes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
@@ -56,7 +56,8 @@ def version(url):
 
 def test_a_kill_at_any_statement_leaves_the_older_store_whole(url, older):
     def migrate(statements):
-        countdown, run = itertools.count(statements, -1), Transaction.execute
+        kind = postgresql._Batching if "://" in url else sqlite._Direct
+        countdown, run = itertools.count(statements, -1), kind.execute
 
         def run_then_die(*arguments):
             result = run(*arguments)
@@ -64,7 +65,7 @@ def test_a_kill_at_any_statement_leaves_the_older_store_whole(url, older):
                 os.kill(os.getpid(), signal.SIGKILL)
             return result
 
-        Transaction.execute = run_then_die
+        kind.execute = run_then_die
         EpisodeStore(url).close()
 
     before = older("[episode.to_dict() for episode in store]")
@@ -72,9 +73,9 @@ def test_a_kill_at_any_statement_leaves_the_older_store_whole(url, older):
         process = multiprocessing.get_context("fork").Process(target=migrate, args=(statements,))
         process.start()
         process.join()
-        if process.exitcode == 0:
+        assert process.exitcode == -signal.SIGKILL
+        if version(url) != 1:  # killed after the commit
             break
-        assert (process.exitcode, version(url)) == (-signal.SIGKILL, 1)
         assert older("store.check(), len(store)") == "([], 7)"
     assert (statements > 5, version(url)) == (True, 2)
     with EpisodeStore(url) as store:

@@ -131,24 +131,6 @@ def test_eight_writers_and_two_samplers(url, make_store, capacity):
     assert store.check() == []
 
 
-def test_a_draw_holds_the_lock_before_it_has_written(url, make_store):
-    def try_to_lock():
-        if url.startswith("postgresql"):
-            execute(url, "SELECT 1 FROM relive_state FOR UPDATE NOWAIT")
-        else:
-            with closing(sqlite3.connect(url, timeout=0)) as other:
-                other.execute("BEGIN IMMEDIATE")
-
-    def weight(columns):
-        with pytest.raises(Exception, match=r"database is locked|could not obtain lock"):
-            try_to_lock()
-        return 1
-
-    store = make_store(url)
-    store.add(task="t")
-    assert len(store.sample(1, weight=weight)) == 1
-
-
 def test_a_draw_checks_its_filter_and_raises_uses_in_one_transaction():
     store, statements = EpisodeStore(), []
     store.add(task="t")
@@ -157,6 +139,7 @@ def test_a_draw_checks_its_filter_and_raises_uses_in_one_transaction():
     verbs = [statement.split()[0] for statement in statements]
     assert [verb for verb in verbs if verb not in ("SELECT", "WITH")] == [
         "BEGIN",
+        "UPDATE",
         "UPDATE",
         "COMMIT",
     ]
@@ -256,28 +239,6 @@ def test_writes_go_on_through_a_restart_of_postgresql(cluster, mode):
         assert ([episode.id for episode in idle], idle.check()) == (added, [])
 
 
-@pytest.mark.parametrize("step", [{"id": 1}, {}])
-def test_a_commit_whose_answer_is_lost_is_never_doubled(cluster, monkeypatch, step):
-    import psycopg
-
-    def commit_then_break(connection):
-        monkeypatch.undo()
-        connection.commit()
-        connection.close()
-        raise psycopg.OperationalError("the connection is lost")
-
-    with EpisodeStore(cluster.new_url()) as store:
-        monkeypatch.setattr(psycopg.Connection, "commit", commit_then_break)
-        store.add(task="t")
-        monkeypatch.setattr(psycopg.Connection, "commit", commit_then_break)
-        if step:
-            store.append("e", step)
-        else:
-            with pytest.raises(StorageError, match="may or may not be stored"):
-                store.append("e", step)
-        assert (len(store), store.count_steps()) == (2, 1)
-
-
 def test_a_full_disk_loses_nothing(tmp_path):
     store = EpisodeStore(tmp_path / "store.db")
     store.add(id="kept", task="t")
@@ -334,7 +295,7 @@ def test_readers_leave_the_folder_as_it_was(tmp_path):
     with EpisodeStore(path, read_only=True) as first, EpisodeStore(path, read_only=True) as second:
         assert (len(first.sample(1)), second.check()) == (1, [])
         with pytest.raises(ReadOnlyError):
-            first._database.attempt(lambda link: link.execute("DELETE FROM relive_steps"))
+            first._database.attempt(lambda link: link.execute("DELETE FROM relive_labels"))
         first.close()
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == {path: before}
 
@@ -390,13 +351,14 @@ def test_passwords_never_show(cluster):
         ("UPDATE relive_state SET steps = 9", "count of steps is 9"),
         ("UPDATE relive_chunks SET data = substr(data, 1, 20) WHERE start = 0", "'a': its data is"),
         ("DELETE FROM relive_chunks WHERE start = 0", "'a': it has 0 steps"),
-        ("DELETE FROM relive_steps WHERE position = 1", "other steps"),
+        ("UPDATE relive_episodes SET appended = 1", "ids or totals"),
+        ("UPDATE relive_episodes SET claims = 1", "count of claims"),
         ("UPDATE relive_labels SET key = name", "other tags"),
         ("UPDATE relive_episodes SET reward = 3", "not the sum"),
-        ("UPDATE relive_cohorts SET size = 2", "1 groups have a wrong size"),
-        ("UPDATE relive_cohorts SET tally = substr(tally, 3)", "1 groups have wrong totals"),
+        ("UPDATE relive_groups SET size = 2", "1 groups have a wrong size"),
+        ("UPDATE relive_groups SET successes = 1", "wrong count of successes"),
         ("UPDATE relive_episodes SET summary = id", "other steps"),
-        ("DELETE FROM relive_episodes", "belong to no episode"),
+        ("UPDATE relive_episodes SET seq = 9", "belong to no episode"),
     ],
 )
 def test_check_finds_damage(url, make_store, damage, problem):

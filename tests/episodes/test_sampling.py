@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from relive import ArgumentError, Episode, EpisodeStore, F, Group
-from relive.episodes.draws import lottery
+from relive.episodes.draws import rejection
 
 
 def assert_drawn_in_proportion(drawn, weights):
@@ -39,13 +39,13 @@ def add_groups(store, *rewards):
     )
 
 
-@pytest.fixture(params=["by tickets", "by listing"])
+@pytest.fixture(params=["by rejection", "by listing"])
 def route(request, monkeypatch):
     """Both ways to draw must give the same chances."""
     if request.param == "by listing":
-        monkeypatch.setattr(lottery, "_MAX_ROUND", 10**9)
-        draw = lottery.Urn.draw
-        monkeypatch.setattr(lottery.Urn, "draw", lambda urn, wanted: draw(urn, 10**6))
+        monkeypatch.setattr(rejection, "_MAX_ROUND", 10**9)
+        draw = rejection.Population.draw
+        monkeypatch.setattr(rejection.Population, "draw", lambda items, wanted: draw(items, 10**6))
 
 
 def population(count):
@@ -146,9 +146,7 @@ def test_groups_are_drawn_with_their_due_chances(route, options, weight_of):
         assert_drawn_in_proportion([bucket(key) for key in drawn], weights)
 
 
-@pytest.mark.parametrize("indexed_up_to", [100, 4096])
-def test_members_of_large_groups_are_drawn_evenly(store, monkeypatch, indexed_up_to):
-    monkeypatch.setattr("relive.episodes.draws.members._INDEXED_MEMBERS", indexed_up_to)
+def test_members_of_large_groups_are_drawn_evenly(store):
     store.add_many({"id": n, "task": n % 3, "reward": n == 2997} for n in range(3000))
     groups = [group for _ in range(40) for group in store.sample_groups(3, size=4)]
     assert all(

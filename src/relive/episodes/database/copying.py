@@ -14,7 +14,7 @@ def copy_store(source: Transaction, target: Database) -> None:
         target.attempt(source.connection.backup)
         return
     with closing(Database(SQLite.temporary(target.backend.name))) as draft:
-        draft.write_unlocked(lambda tx: _copy_rows(source, tx))
+        draft.restructure(lambda tx: _copy_rows(source, tx))
         draft.read(lambda tx: copy_store(tx, target))
 
 
@@ -30,6 +30,8 @@ def _copy_rows(source: Transaction, target: Transaction) -> None:
             target.create(table)
         else:  # of an older format, so it is about to be migrated
             target.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
+            for column in columns[:2]:
+                target.execute(f"CREATE INDEX copy_of_{name}_{column} ON {name} ({column})")
         insert = f"INSERT INTO {name} ({', '.join(columns)}) VALUES (?{', ?' * (len(columns) - 1)})"
         while rows := source.execute(f"FETCH {64 if table is tables.chunks else 8192} FROM copied"):
             target.cursor.executemany(insert, rows)

@@ -46,6 +46,10 @@ class Packed(NamedTuple):
         return label
 
     @property
+    def appended(self) -> bool:
+        return bool(self.row[2])
+
+    @property
     def revision(self) -> int:
         return int(self.row[11])
 
@@ -53,6 +57,10 @@ class Packed(NamedTuple):
     def size(self) -> int:
         """Its compressed bytes."""
         return sum(len(chunk[3]) for chunk in self.chunks) + sum(map(len, self.blobs.values()))
+
+    def used(self, now: float) -> "Packed":
+        """As it is once a draw has counted its use."""
+        return self._replace(row=(*self.row[:9], self.row[9] + 1, now, self.revision + 1))
 
     def arrivals(self) -> list[Step]:
         """The steps in the order in which they were stored."""

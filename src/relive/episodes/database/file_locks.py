@@ -12,13 +12,20 @@ import struct
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 if sys.platform == "linux":
     import fcntl
 
 # Where SQLite says "I have this open", as (start, length): in the database and in the log's index.
 _OPEN_MARKS = {"": (0x4000_0002, 510), "-shm": (128, 1)}
+
+_MOUNTS = Path("/proc/self/mountinfo")
+_NETWORK_DISKS = (
+    *("nfs", "cifs", "smb", "ceph", "lustre", "gpfs", "beegfs", "wekafs", "afs"),
+    *("fuse.sshfs", "fuse.glusterfs", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone", "fuse.juicefs"),
+)
 
 # One set of marks for each file, since closing a second would drop this process's own locks.
 _marks: dict[tuple[int, int], tuple[ExitStack, set[int]]] = {}
@@ -92,3 +99,14 @@ def _mark_as_open(path: str) -> ExitStack:
                 request = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, start, length, 0)
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
         return stack.pop_all()
+
+
+def network_disk(path: Path) -> str | None:
+    """The kind of file system that holds `path`, if it is one whose locks span machines badly."""
+    with suppress(OSError):
+        for mount in _MOUNTS.read_text(errors="replace").splitlines():
+            device, kind = mount.split()[2], mount.rpartition(" - ")[2].split()[0]
+            number = os.makedev(*map(int, device.split(":")))
+            if kind.startswith(_NETWORK_DISKS) and number == path.stat().st_dev:
+                return kind
+    return None

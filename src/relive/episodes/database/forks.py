@@ -39,6 +39,10 @@ class Link:
             _links.add(self)
         weakref.finalize(owner, self._abandon)
 
+    @property
+    def is_lost(self) -> bool:
+        return bool(getattr(self.connection, "closed", self.connection is None))
+
     def disconnect(self) -> None:
         connection, self.connection = self.connection, None
         if connection is not None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from relive.episodes.database import copying, tables
 from relive.episodes.database.backend import Backend
 from relive.episodes.database.migrations import STORE
+from relive.episodes.database.sql import Insertion
 from relive.episodes.database.sqlite import SQLite
 from relive.episodes.database.transactions import Database, Result, Transaction
 from relive.errors import DataWarning, FormatError
@@ -21,7 +22,7 @@ def open_store(backend: Backend, read_only: bool) -> Database:
         if not read_only:
             database.attempt(backend.adopt)
             if version != STORE.version:
-                database.write_unlocked(_bring_up_to_date)
+                database.restructure(_bring_up_to_date)
         elif version is None:
             raise FormatError(
                 f"{backend.name} is empty. Open it without read_only to make a store."
@@ -53,13 +54,12 @@ def stored_version(tx: Transaction) -> int | None:
 
 
 def _bring_up_to_date(tx: Transaction) -> None:
-    tx.execute(tx.backend.lock_creation)
     version = stored_version(tx)  # again, since another process may have been quicker
     if version is None:
         for table in tables.metadata.sorted_tables:
             tx.create(table)
         counters = (0 for _ in tables.COUNTERS)
-        tx.insert(tables.state, [(STORE.version, "{}", *counters, STORE.version)])
+        tx.insert(Insertion(tables.state), [(STORE.version, "{}", *counters, STORE.version)])
     elif version != STORE.version:
         STORE.migrate(tx, version, tx.backend.name)
         tx.execute(f"UPDATE relive_state SET format = {STORE.version}")
@@ -72,12 +72,12 @@ class _Outdated(Database):
         super().__init__(backend)
         self._copy: Database | None = Database(SQLite.temporary(backend.name))
         self._counters = super().read(partial(self._make_copy, self._copy))
+        self._copy.restructure(_bring_up_to_date)
 
     @staticmethod
     def _make_copy(copy: Database, tx: Transaction) -> object:
         counters = _counters(tx)
         copying.copy_store(tx, copy)
-        copy.write_unlocked(_bring_up_to_date)
         return counters
 
     def is_stale(self) -> bool:

@@ -42,6 +42,31 @@ class Statement:
         return self._compiled[key]
 
 
+class Insertion:
+    """Inserts rows that fill a table's first columns, many to a statement.
+
+    `computed` gives a column's SQL, in which `{}` stands for the row's value.
+    """
+
+    def __init__(self, table: sa.Table, on_conflict: str = "", **computed: str) -> None:
+        self._table, self._on_conflict, self._computed = table, on_conflict, computed
+        self.sql = lru_cache(maxsize=64)(self._sql)
+
+    def _sql(self, dialect: Dialect, verb: str, placeholder: str, rows: int, width: int) -> str:
+        columns, values = list(self._table.c)[:width], []
+        for number, column in enumerate(columns, 1):
+            value = f"column{number}"
+            if column.nullable:  # PostgreSQL takes a column of NULLs for text
+                value = f"CAST({value} AS {column.type.compile(dialect)})"
+            values.append(self._computed.get(column.name, "{}").format(value))
+        row = f"({', '.join([placeholder] * width)})"
+        return (
+            f"{verb} INTO {self._table.name} ({', '.join(column.name for column in columns)}) "
+            f"SELECT {', '.join(values)} FROM (VALUES {', '.join([row] * rows)}) AS given "
+            f"WHERE true {self._on_conflict}"
+        )
+
+
 def _with_equality(clause: Any, name: str) -> Any:
     def replace(element: Any, **_: Any) -> Any:
         if isinstance(element, among):

@@ -3,6 +3,8 @@
 import os
 import re
 import sqlite3
+import time
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,18 +12,15 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from relive.episodes.database.backend import (
-    ROWS_PER_INSERT,
-    Backend,
-    Row,
-    insert_sql,
-)
-from relive.episodes.database.file_locks import Connection
+from relive.episodes.database import tables
+from relive.episodes.database.backend import Backend, Mode, Row, Transaction
+from relive.episodes.database.file_locks import Connection, network_disk
+from relive.episodes.database.sql import Insertion
 from relive.errors import (
     CapacityError,
+    DataWarning,
     FormatError,
     ReadOnlyError,
     ReliveError,
@@ -29,23 +28,36 @@ from relive.errors import (
 )
 
 _WAIT = 0.02
+_ROWS_PER_INSERT = 16
+_LOG_BYTES = 64 * 2**20
+_READERS_WAIT = 2.0
 _DAMAGE = "no such (column|table)|has no column|Could not decode|unsupported file format"
 
 
 class SQLite(Backend):
     dialect = sqlite.dialect(paramstyle="named")
     driver_error = (sqlite3.Error, UnicodeDecodeError)  # of a message that quotes a damaged schema
-    lock_creation = "SELECT 1"  # BEGIN IMMEDIATE has locked it already
+    is_remote = False
     list_tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
-    can_sift = True
+    create_trigger = (
+        "CREATE TRIGGER relive_deleted AFTER DELETE ON relive_episodes BEGIN {} END".format(
+            tables.AFTER_DELETING.format(
+                gone="(SELECT OLD.group_id AS group_id, OLD.finished AS finished, OLD.success AS "
+                "success, OLD.length AS length, OLD.claims AS claims) AS gone",
+                seqs="= OLD.seq",
+                group_ids="= OLD.group_id",
+            )
+        )
+    )
 
     def __init__(self, path: Path | None, read_only: bool, durable: bool) -> None:
-        if sqlite3.sqlite_version_info < (3, 35):
-            raise StorageError(f"A store needs SQLite 3.35 or newer, not {sqlite3.sqlite_version}.")
+        if sqlite3.sqlite_version_info < (3, 34):
+            raise StorageError(f"A store needs SQLite 3.34 or newer, not {sqlite3.sqlite_version}.")
         self.url = None if path is None else str(path)
         self.name = self.url or ":memory:"
         self._path, self._read_only, self._durable = path, read_only, durable
         self._nameless = ":memory:"
+        self._log_limit = _LOG_BYTES
 
     @classmethod
     def temporary(cls, name: str) -> "SQLite":
@@ -77,7 +89,7 @@ class SQLite(Backend):
                 "PRAGMA temp_store = MEMORY;"
                 "PRAGMA cache_size = -65536;"
                 "PRAGMA wal_autocheckpoint = 16384;"
-                "PRAGMA journal_size_limit = 67108864;"
+                f"PRAGMA journal_size_limit = {_LOG_BYTES};"
             )
             self._protect(connection)
         except BaseException:
@@ -117,16 +129,43 @@ class SQLite(Backend):
     def adopt(self, connection: Any) -> None:
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         self._protect(connection)
+        if self._path is not None and (kind := network_disk(self._path)):
+            warnings.warn(
+                f"{self.name} is on a network disk ({kind}), where SQLite's locks are not safe: "
+                "using it from two machines can damage it. Use a local disk, or PostgreSQL.",
+                DataWarning,
+                stacklevel=5,
+            )
 
     def _protect(self, connection: Connection) -> None:
         connection.execute("PRAGMA schema_version").fetchall()  # opens the log
         if self._path is not None:
             connection.protect(str(self._path.resolve()))
 
-    def begin(self, connection: Connection, writing: bool) -> None:
-        if writing:
+    def begin(self, connection: Connection, mode: Mode) -> Transaction:
+        if mode != "read":
             connection.lock_writers_out(_WAIT)
-        connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            self._trim_log(connection)
+        connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+        return _Direct(self, connection.cursor())
+
+    def _trim_log(self, connection: Connection) -> None:
+        """The log starts over only when nobody reads it, so now and then a writer waits."""
+        try:
+            size = Path(f"{self._path}-wal").stat().st_size if self._path else 0
+        except OSError:
+            return
+        if size <= _LOG_BYTES:
+            self._log_limit = _LOG_BYTES
+        elif size > self._log_limit:
+            self._log_limit = 2 * size  # A reader that takes minutes must not slow every write.
+            deadline = time.monotonic() + _READERS_WAIT
+            while time.monotonic() < deadline:
+                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                    break
+
+    def roll_back(self, connection: Connection, cause: BaseException) -> None:
+        connection.rollback()
 
     def after_write(self, connection: Connection) -> None:
         connection.let_writers_in()
@@ -150,16 +189,6 @@ class SQLite(Backend):
             values = [value.hex() for value in values]
         return msgspec.json.encode(values).decode()
 
-    def insert(self, cursor: Any, table: sa.Table, rows: Sequence[Row]) -> None:
-        # An error rolls the whole transaction back, so a statement needs no journal of its own.
-        for start in range(0, len(rows), ROWS_PER_INSERT):
-            part = rows[start : start + ROWS_PER_INSERT]
-            sql = insert_sql("INSERT OR FAIL", table, "?", len(part), len(part[0]))
-            # The driver binds a bytearray at once, and bytes only after a search for an adapter.
-            cursor.execute(
-                sql, [bytearray(v) if type(v) is bytes else v for row in part for v in row]
-            )
-
     def patience(self, error: Exception, connection: Any) -> float:
         return 600 if _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) else 0
 
@@ -178,6 +207,33 @@ class SQLite(Backend):
         if code == sqlite3.SQLITE_BUSY:
             return StorageError(f"Another process has held {self.name} for 10 minutes. End it.")
         return StorageError(f"Cannot use {self.name}: {error}. Check the path and the disk.")
+
+
+class _Direct(Transaction):
+    """Runs each statement at once. A write holds the lock from its start."""
+
+    def execute(self, sql: str, values: dict[str, Any] | None = None) -> list[Row]:
+        rows: list[Row] = self.cursor.execute(sql, values or ()).fetchall()
+        return rows
+
+    def _write(self, sql: str, values: dict[str, Any]) -> None:
+        self.cursor.execute(sql, values)
+
+    def _insert(self, insertion: Insertion, rows: Sequence[Row]) -> None:
+        # An error rolls the whole transaction back, so a statement needs no journal of its own.
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            part = rows[start : start + _ROWS_PER_INSERT]
+            sql = insertion.sql(SQLite.dialect, "INSERT OR FAIL", "?", len(part), len(part[0]))
+            # The driver binds a bytearray at once, and bytes only after a search for an adapter.
+            self.cursor.execute(
+                sql, [bytearray(v) if type(v) is bytes else v for row in part for v in row]
+            )
+
+    def _repeat(self, *bound: tuple[str, dict[str, Any]]) -> None:
+        condition, *attempts = bound
+        while self.execute(*condition):
+            if not any(self.cursor.execute(*attempt).rowcount for attempt in attempts):
+                break
 
 
 def _sqlite_code(error: Exception) -> int:

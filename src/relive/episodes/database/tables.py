@@ -32,8 +32,8 @@ def _index(table: sa.Table, *names: str, unique: bool = False, sparse: bool = Fa
 
 
 COUNTERS = (
-    *("clock", "last_seq", "last_group", "largest_cohort", "step_names"),
-    *("episodes", "finished", "steps", "added", "completed", "evicted"),
+    *("clock", "last_seq", "writes", "claimed", "claimed_steps"),
+    *("episodes", "finished", "steps", "added", "completed", "removed"),
 )
 
 state = sa.Table(
@@ -50,7 +50,7 @@ episodes = sa.Table(
     metadata,
     _key("seq", Int),
     _required("id", Bytes),
-    _required("cohort", Int),
+    _required("group_id", Int),
     _required("written", Int),
     _required("length", Int),
     _required("appended", Flag),
@@ -72,23 +72,26 @@ episodes = sa.Table(
         server_default=sa.text("0"),
         onupdate=sa.text("revision + 1"),
     ),
+    sa.Column("claims", Int, nullable=False, server_default=sa.text("0")),
+    sa.Column("totals", Bytes),
 )
-INDEXED = ("cohort", "length", "reward", "success", "quality", "version", "created", "uses")
+INDEXED = ("group_id", "length", "reward", "success", "quality", "version", "created", "uses")
 _index(episodes, "id", unique=True)
-_index(episodes, "finished", "written")
+_index(episodes, "finished", "claims", "written")
 for _name in INDEXED:
     _index(episodes, _name, "seq", sparse=_name == "quality")
 
-cohorts = sa.Table(
-    "relive_cohorts",
+groups = sa.Table(
+    "relive_groups",
     metadata,
     _key("id", Int),
     _required("digest", Bytes),
     _required("grouped", Flag),
     _required("size", Int),
-    _required("tally", Bytes),
+    _required("judged", Int),
+    _required("successes", Int),
 )
-_index(cohorts, "digest", unique=True)
+_index(groups, "digest", unique=True)
 
 labels = sa.Table(
     "relive_labels",
@@ -111,19 +114,34 @@ chunks = sa.Table(
     _required("data", Bytes),
 )
 
-steps = sa.Table(
-    "relive_steps",
+step_ids = sa.Table(
+    "relive_step_ids",
     metadata,
     _key("episode", Int),
-    _key("position", Int),
-    _required("facts", Bytes),
-    sa.Column("step_id", Bytes),
-    sa.Column("sort_key", Bytes),
-    sa.Column("reward", Real),
+    _key("step_id", Bytes),
+    _required("position", Int),
+    sqlite_with_rowid=False,
 )
-_index(steps, "step_id", "episode", sparse=True)
 
 step_keys = sa.Table("relive_step_keys", metadata, _key("name", Bytes), sqlite_with_rowid=False)
+
+claims = sa.Table(
+    "relive_claims",
+    metadata,
+    _key("key", Bytes),
+    _required("number", Int),
+    _required("request", Bytes),
+    _required("members", Bytes),
+)
+
+# Filled only on PostgreSQL, where the answer to a commit can be lost.
+receipts = sa.Table(
+    "relive_receipts",
+    metadata,
+    _key("sender", Bytes),
+    _required("number", Int),
+    _required("time", Real),
+)
 
 # The last two are filled only under the rule `Best`.
 ranks = sa.Table(
@@ -145,3 +163,23 @@ strata = sa.Table(
     sqlite_with_rowid=False,
 )
 sa.Index("relive_strata_by_size", strata.c.size.desc(), *strata.c["worst_score", "worst_episode"])
+
+# A trigger's body, so that a deletion is one statement that needs no answer. `{gone}` holds the
+# deleted episodes, and each database has its own way to say that a value is among their `{seqs}`.
+AFTER_DELETING = """
+    DELETE FROM relive_chunks WHERE episode {seqs};
+    DELETE FROM relive_labels WHERE episode {seqs};
+    DELETE FROM relive_step_ids WHERE episode {seqs};
+    DELETE FROM relive_groups WHERE id {group_ids}
+        AND (SELECT 1 FROM relive_episodes WHERE group_id = relive_groups.id LIMIT 1) IS NULL;
+    UPDATE relive_groups SET (size, judged, successes) = (
+        SELECT size - count(*), judged - count(success), successes - coalesce(sum(success), 0)
+        FROM {gone} WHERE group_id = relive_groups.id AND finished = 1
+    ) WHERE id {group_ids};
+    UPDATE relive_state SET (episodes, finished, steps, claimed, claimed_steps) = (
+        SELECT episodes - count(*), relive_state.finished - sum(gone.finished), steps - sum(length),
+            claimed - sum(CASE WHEN claims > 0 THEN gone.finished ELSE 0 END),
+            claimed_steps - sum(CASE WHEN claims > 0 THEN length ELSE 0 END)
+        FROM {gone}
+    );
+"""

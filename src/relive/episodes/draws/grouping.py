@@ -1,42 +1,31 @@
-"""Draws of groups: first a cohort, then its members."""
+"""Draws of groups: first the group, then its members."""
 
 import math
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes.database.sql import (
-    Query,
-    Statement,
-    among,
-    constant,
-    exists,
-    param,
-    statement,
-)
-from relive.episodes.database.tables import cohorts as cohort_table
-from relive.episodes.database.tables import episodes
-from relive.episodes.draws import cohorts, weights
-from relive.episodes.draws.cohorts import GROUP_COLUMNS, Figures, members_where
-from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept
-from relive.episodes.draws.members import FEW_MEMBERS, random_members
+from relive.episodes.database.sql import Query, Statement, among, constant, exists, param, statement
+from relive.episodes.database.tables import episodes, groups
+from relive.episodes.draws import figures, weights
+from relive.episodes.draws.figures import GROUP_COLUMNS, Figures, members_where
+from relive.episodes.draws.members import random_members
 from relive.episodes.draws.ordered import groups_in_order
-from relive.episodes.encoding.records import MAX_INTEGER
+from relive.episodes.draws.rejection import Decay, Floats, Population
 from relive.episodes.filters.conditions import Junction
 from relive.episodes.filters.names import order_names
-from relive.episodes.filters.selection import Plan, Selection
-from relive.episodes.reads.groups import eligible as list_eligible
+from relive.episodes.filters.selection import Selection
+from relive.episodes.reads.groups import eligible
 
-# What looking at one cohort costs, in episodes visited by a listing.
-_COHORT_COST = 24
+# What looking at one group costs, in episodes visited by a listing.
+_GROUP_COST = 24
 # The most distinct values, such as versions, that are walked to find where the members lie.
 _MAX_WALK = 128
 
 _ID_RANGE = Statement(
     sa.select(
-        *(sa.select(end(cohort_table.c.id)).scalar_subquery() for end in (sa.func.min, sa.func.max))
+        *(sa.select(end(groups.c.id)).scalar_subquery() for end in (sa.func.min, sa.func.max))
     )
 )
 
@@ -51,122 +40,74 @@ class Request(NamedTuple):
 
 
 @statement
-def _with_a_match(shape: Junction, by_ticket: bool) -> Query:
-    member = sa.select(constant(1)).where(episodes.c.cohort == cohort_table.c.id)
-    query = sa.select(cohort_table.c.id)
-    query = query.where(exists(member.where(*members_where(shape)), episodes))
-    return query.where(among(cohort_table.c.id, param("listed"))) if by_ticket else query
+def _with_a_match(shape: Junction, listed: bool) -> Query:
+    member = sa.select(constant(1)).where(episodes.c.group_id == groups.c.id, *members_where(shape))
+    query = sa.select(groups.c.id).where(exists(member, episodes))
+    return query.where(among(groups.c.id, param("listed"))) if listed else query
 
 
-@statement
-def _leaders(shape: Junction, by_version: bool) -> Query:
-    """The ticketed episodes that are their cohort's last match, of its newest version if asked."""
-    other = episodes.alias()
-    rivals = sa.select(constant(1)).where(other.c.cohort == episodes.c.cohort)
-    later = rivals.where(other.c.seq > episodes.c.seq, members_where(shape, other)[1])
-    query = sa.select(episodes.c.seq, episodes.c.cohort, episodes.c.version)
-    query = query.where(*Plan(shape, "seq").where())
-    if not by_version:
-        return query.where(~exists(later, other))
-    mine, theirs = (
-        sa.func.coalesce(t.c.version, constant(-MAX_INTEGER)) for t in (episodes, other)
-    )
-    newer = rivals.where(theirs > mine, *members_where(shape, other))
-    return query.where(~exists(later.where(theirs >= mine), other), ~exists(newer, other))
-
-
-class _CohortUrn(Urn[int]):
-    """Cohorts that have a match. A ticket is the cohort's id, or the `seq` of its leader."""
+class _Groups(Population):
+    """The id of each group that has a match."""
 
     def __init__(self, selection: Selection, rng: np.random.Generator, request: Request) -> None:
-        self.rng, self._selection, self._request = rng, selection, request
+        super().__init__(selection, rng)
+        self._request, weight = request, request.weight
         self._decay = None if request.half_life is None else Decay(selection, request.half_life)
-        if (largest := selection.tx.state.largest_cohort) > FEW_MEMBERS:
-            # Else a large cohort's few recent members would be sought among all its old ones.
-            selection.narrow_span(min(largest // 2, _MAX_WALK))
-        self._tickets = Tickets(selection, self._decay)
         ((first, last),) = selection.tx.rows(_ID_RANGE)
         self._ids = range(0) if first is None else range(first, last + 1)
-        weight = request.weight
+        if (usual_size := selection.size // max(1, len(self._ids))) > 32:
+            # Else a large group's few recent members would be sought among all its old ones.
+            selection.narrow_span(min(usual_size // 2, _MAX_WALK))
         self._bound = 1.0 if weight is None else math.inf
         if isinstance(weight, str):
-            self._bound = cohorts.upper_bound(selection, weight)
+            self._bound = figures.upper_bound(selection, weight)
+        if self._bound == math.inf:
+            selection.for_listing()
 
-    def _lists_by_id(self) -> bool:
-        is_uniform = self._request.weight is None and self._decay is None
-        return is_uniform and len(self._ids) * _COHORT_COST < self._selection.size
-
-    def prepare(self, tickets: int) -> float:
-        if self._bound == math.inf or not self._selection.span:
-            self._selection.for_listing()
+    def cost_of_listing(self) -> float:
+        if self._bound == math.inf:
             return 0
-        self._tickets.prepare(tickets)
-        if self._lists_by_id():
-            return len(self._ids)
-        if len(self._ids) <= tickets:
-            return 0
-        return self._selection.size / (_COHORT_COST if self._by_id() else 4)
+        return min(len(self._ids), self.selection.size / _GROUP_COST)
 
-    def _by_id(self) -> bool:
-        return len(self._ids) <= self._tickets.mass
-
-    def try_tickets(self, count: int) -> list[int]:
-        selection, decay, weight = self._selection, self._decay, self._request.weight
-        if self._by_id():
-            tickets, bands = self.rng.integers(self._ids.start, self._ids.stop, count), None
-            query = _with_a_match(selection.shape, True)
-        else:
-            tickets, bands = self._tickets.draw(self.rng, count)
-            query = _leaders(selection.shape, decay is not None)
-        rows = selection.tx.rows(query, **selection.values, listed=tickets.tolist())
-        places, rows = hits(tickets, rows)
-        found = [row[0 if self._by_id() else 1] for row in rows]
-        if not found or not (decay or weight):
-            return found
-        distinct, inverse = np.unique(found, return_inverse=True)
-        figures = Figures(selection, distinct.tolist(), few=True)
-        log_chances = self._log_weights(figures, len(distinct))[inverse] - math.log2(self._bound)
-        if decay:
-            if self._by_id():
-                newest = figures.newest_versions()
-                versions = [newest[index] for index in inverse]
-            else:
-                versions = [row[2] for row in rows]
-            log_chances += self._tickets.log_chances(
-                versions, None if bands is None else bands[places]
-            )
-        return kept(self.rng, found, log_chances)
+    def accepted(self, candidates: int) -> list[int]:
+        selection = self.selection
+        drawn = self.rng.integers(self._ids.start, self._ids.stop, candidates).tolist()
+        query = _with_a_match(selection.shape, True)
+        found = sorted(selection.tx.column(query, **selection.values, listed=drawn))
+        hits = list(filter(set(found).__contains__, drawn))
+        log_weights = self._log_weights(found, few=True)
+        if log_weights is None:
+            return hits
+        return self.kept(hits, log_weights[np.searchsorted(found, hits)] - math.log2(self._bound))
 
     def listing(self) -> tuple[list[int], Floats | None]:
-        selection, request = self._selection, self._request
-        if self._lists_by_id():
+        selection, request = self.selection, self._request
+        if request.weight is None and len(self._ids) * _GROUP_COST < selection.size:
             query = _with_a_match(selection.shape, False)
-            return sorted(selection.tx.column(query, **selection.values)), None
-        found = list_eligible(selection, request.size or 1, request.informative)
-        figures = Figures(selection, found, few=False)
-        log_weights = self._log_weights(figures, len(found))
-        if self._decay:
-            log_weights += self._decay.log_weights(figures.newest_versions())
-        return found, log_weights
+            found = sorted(selection.tx.column(query, **selection.values))
+        else:
+            found = eligible(selection, request.size or 1, request.informative)
+        return found, self._log_weights(found, few=False)
 
-    def _log_weights(self, figures: Figures, count: int) -> Floats:
-        weight = self._request.weight
+    def _log_weights(self, ids: list[int], few: bool) -> Floats | None:
+        weight, known = self._request.weight, Figures(self.selection, ids, few)
+        by_age = self._decay and self._decay.log_weights(known.newest_versions())
         if weight is None:
-            return np.zeros(count)
+            return by_age
         if isinstance(weight, str):
-            return weights.log_weights_by_name(weight, figures.column(weight))
-        columns = weights.Columns(GROUP_COLUMNS, figures.column)
-        return weights.log_weights_by_function(weight, columns, count)
+            given = weights.log_weights_by_name(weight, known.column(weight))
+        else:
+            columns = weights.Columns(GROUP_COLUMNS, known.column)
+            given = weights.log_weights_by_function(weight, columns, len(ids))
+        return given if by_age is None else given + by_age
 
 
 def sample_groups(
     selection: Selection, rng: np.random.Generator, request: Request
 ) -> list[list[int]]:
     """The members of up to `count` distinct groups."""
-    size, contrast = request.size, request.informative
-    if request.order_by is None:
-        drawn = _CohortUrn(selection, rng, request).draw(request.count)
-        groups = random_members(selection, rng, drawn, size, contrast)
-    else:
-        groups = groups_in_order(selection, rng, order_names(request.order_by), size, contrast)
-    return list(islice(groups, request.count))
+    wanted = request.count, request.size, request.informative
+    if request.order_by is not None:
+        return groups_in_order(selection, rng, order_names(request.order_by), *wanted)
+    drawn = _Groups(selection, rng, request).draw(request.count)
+    return random_members(selection, rng, drawn, *wanted)

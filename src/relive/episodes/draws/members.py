@@ -1,31 +1,18 @@
-"""The members that a drawn cohort gives, at random."""
+"""The members that a drawn group gives, at random."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
-import sqlalchemy as sa
 
-from relive.episodes.database.sql import (
-    Query,
-    statement,
-)
-from relive.episodes.database.tables import episodes
-from relive.episodes.draws.cohorts import tallies
-from relive.episodes.draws.lottery import hits, shuffled
-from relive.episodes.draws.sampling import EpisodeUrn
+from relive.episodes.draws.figures import counts
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.episode import informative
-from relive.episodes.filters import indexes
-from relive.episodes.filters.conditions import Junction, Test
-from relive.episodes.filters.fields import REWARD, Field
-from relive.episodes.filters.selection import Plan, Selection
+from relive.episodes.filters.fields import GROUP, REWARD, SEQ
+from relive.episodes.filters.selection import Selection
 
-COHORT = Field("column", "cohort")
 # Up to this many members are listed; more are drawn.
 FEW_MEMBERS = 32
-# Up to this many, the members' numbers are cheaper to take from the index than to guess.
-_INDEXED_MEMBERS = 4096
 # A group whose rewards look equal after this many further members is put off.
 _FIRST_LOOK = 64
 
@@ -35,70 +22,61 @@ Member = tuple[int, float | None]  # its `seq` and its reward
 def random_members(
     selection: Selection,
     rng: np.random.Generator,
-    drawn: Iterable[int],
+    drawn: Iterator[int],
+    count: int,
     size: int | None,
     contrast: bool,
-) -> Iterator[list[int]]:
-    """`size` members of each drawn cohort that has as many; with `contrast`, of unequal reward."""
+) -> list[list[int]]:
+    """`size` members of `count` drawn groups that have as many; with `contrast`, unequal ones."""
+    found: list[list[Member]] = []
     undecided = []
-    for cohort in drawn:
-        members = _shuffled_members(selection, rng, cohort, size, contrast)
-        chosen = list(islice(members, size))
-        if len(chosen) < (size or 1):
-            continue
-        if contrast and not _add_contrast(chosen, members, _FIRST_LOOK):
-            undecided.append((chosen, members))
-            continue
-        yield sorted(seq for seq, _ in chosen)
+    while ids := list(islice(drawn, count - len(found))):
+        for members in _shuffled_members(selection, rng, ids, size):
+            chosen = list(islice(members, size))
+            if len(chosen) < (size or 1):
+                continue
+            if not contrast or _add_contrast(chosen, members, _FIRST_LOOK):
+                found.append(chosen)
+            else:
+                undecided.append((chosen, members))
     # Proving that a huge group's matches are all alike takes long, so it is left until last.
-    for chosen, members in undecided:
-        if _add_contrast(chosen, members, None):
-            yield sorted(seq for seq, _ in chosen)
+    late = (chosen for chosen, members in undecided if _add_contrast(chosen, members, None))
+    found += islice(late, count - len(found))
+    return [sorted(seq for seq, _ in chosen) for chosen in found]
 
 
 def _shuffled_members(
-    selection: Selection, rng: np.random.Generator, cohort: int, size: int | None, contrast: bool
-) -> Iterator[Member]:
-    few = MAX_INTEGER if size is None else min(max(FEW_MEMBERS, 4 * size), MAX_INTEGER)
-    held = tallies(selection, [cohort])[cohort].size
-    if held <= few:
-        rows = selection.rows(REWARD, among=(COHORT, [cohort]))
-        rows.sort()
-        return (rows[index] for index in shuffled(rng, len(rows), None))
-    if contrast and tallies(selection, [cohort])[cohort].is_flat:
-        return iter(())
-    members = selection.having(COHORT, cohort)
-    if held <= _INDEXED_MEMBERS:
-        return _through_the_index(members, rng, size or 1)
-    urn = EpisodeUrn(members, rng)
-    return ((seq, urn.values[seq]) for seq in urn.draw(4 * (size or 1)))
+    selection: Selection, rng: np.random.Generator, ids: list[int], size: int | None
+) -> Iterator[Iterator[Member]]:
+    """The matches of each group. Those of all the small groups come from one query."""
+    small: dict[int, list[Member]] = {id: [] for id in ids}
+    if size is not None:
+        few = max(FEW_MEMBERS, 4 * size)
+        small = {id: [] for id, (held, *_) in counts(selection, ids).items() if held <= few}
+    for seq, id, reward in selection.rows(GROUP, REWARD, among=(GROUP, [*small])) if small else []:
+        small[id].append((seq, reward))
+    for id in ids:
+        if id in small:
+            yield iter([small[id][place] for place in rng.permutation(len(small[id]))])
+        else:
+            yield _through_the_index(selection, rng, id, size or 1)
 
 
 def _through_the_index(
-    members: Selection, rng: np.random.Generator, wanted: int
+    selection: Selection, rng: np.random.Generator, id: int, wanted: int
 ) -> Iterator[Member]:
-    """The matches in random order, from the index of the selection's last test."""
-    tx, test = members.tx, members.shape.parts[-1]
-    assert isinstance(test, Test)
-    pool = rng.permutation(np.sort(indexes.listed(tx, test, members.values)))
-    query = _rewards(members.shape)
-    count = 3 * wanted
-    while len(pool):
-        tickets, pool = pool[:count], pool[count:]
-        count = max(64, 2 * count)
-        yield from hits(tickets, tx.rows(query, **members.values, listed=tickets.tolist()))[1]
+    members = selection.having(GROUP, id)
+    members.index = members.shape.parts[-1]  # type: ignore[assignment]
+    listed = members.candidates()
+    assert listed is not None
+    pool, count = rng.permutation(np.sort(listed)).tolist(), min(3 * wanted, MAX_INTEGER)
+    while pool:
+        candidates, pool, count = pool[:count], pool[count:], max(96, 2 * count)
+        rewards = dict(selection.rows(REWARD, among=(SEQ, candidates)))
+        yield from ((seq, rewards[seq]) for seq in candidates if seq in rewards)
 
 
-@statement
-def _rewards(shape: Junction) -> Query:
-    return sa.select(episodes.c.seq, episodes.c.reward).where(*Plan(shape, "seq").where())
-
-
-def _add_contrast(
-    chosen: list[Member],
-    others: Iterator[Member],
-    limit: int | None,
-) -> bool:
+def _add_contrast(chosen: list[Member], others: Iterator[Member], limit: int | None) -> bool:
     """Swap further members in, keeping the size, until two rewards differ. False if none do."""
     if len(chosen) < 2:
         return False

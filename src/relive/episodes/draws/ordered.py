@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from relive.episodes.draws.cohorts import WHOLE_GROUP, Figures
-from relive.episodes.draws.members import COHORT, FEW_MEMBERS, random_members
+from relive.episodes.draws.figures import WHOLE_GROUP, Figures
+from relive.episodes.draws.members import FEW_MEMBERS, random_members
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.episode import informative
-from relive.episodes.filters.fields import REWARD
+from relive.episodes.filters.fields import GROUP, REWARD
 from relive.episodes.filters.names import Order
 from relive.episodes.filters.selection import Selection
 from relive.episodes.reads.groups import eligible as list_eligible
@@ -20,9 +21,10 @@ def groups_in_order(
     selection: Selection,
     rng: np.random.Generator,
     names: list[str],
+    count: int,
     size: int | None,
     contrast: bool,
-) -> Iterator[list[int]]:
+) -> list[list[int]]:
     """Groups ordered by figures of their own and by names of their first members.
 
     Those names also order a group's members. Under figures alone the members are random.
@@ -34,10 +36,15 @@ def groups_in_order(
     else:
         ranked = _by_figures(selection, names, order, list_eligible(selection, size or 1, contrast))
     if names and not of_members:
-        yield from random_members(selection, rng, ranked, size, contrast)
-        return
-    for cohort in ranked:
-        members = selection.having(COHORT, cohort)
+        return random_members(selection, rng, iter(ranked), count, size, contrast)
+    return list(islice(_first_members(selection, ranked, order, size, contrast), count))
+
+
+def _first_members(
+    selection: Selection, ranked: Iterable[int], order: Order, size: int | None, contrast: bool
+) -> Iterator[list[int]]:
+    for group in ranked:
+        members = selection.having(GROUP, group)
         members.choose_index(MAX_INTEGER if selection.index is None else FEW_MEMBERS)
         rows = members.rows(REWARD, order=order, limit=size)
         is_flat = contrast and not informative(reward for _, reward in rows)
@@ -54,8 +61,8 @@ def _by_figures(
 ) -> list[int]:
     firsts: dict[int, list[Any]] = {}
     if order:
-        for _, cohort, *values in selection.rows(COHORT, *(it for it, _ in order), order=order):
-            firsts.setdefault(cohort, values)
+        for _, group, *values in selection.rows(GROUP, *(it for it, _ in order), order=order):
+            firsts.setdefault(group, values)
     figures, ranked = Figures(selection, eligible, few=False), eligible
     # Each sort is stable, so the last name goes first.
     for name in reversed(names):
@@ -63,20 +70,20 @@ def _by_figures(
             column = figures.column(name.removeprefix("-")).tolist()
             values = [None if math.isnan(value) else value for value in column]
         else:
-            values = [firsts[cohort].pop() for cohort in eligible]
+            values = [firsts[group].pop() for group in eligible]
         value_of = dict(zip(eligible, values, strict=True))
-        present = [cohort for cohort in ranked if value_of[cohort] is not None]
+        present = [group for group in ranked if value_of[group] is not None]
         present.sort(key=value_of.__getitem__, reverse=name.startswith("-"))
-        ranked = present + [cohort for cohort in ranked if value_of[cohort] is None]
+        ranked = present + [group for group in ranked if value_of[group] is None]
     return ranked
 
 
 def _by_first_member(selection: Selection, order: Order) -> Iterator[int]:
-    """Each cohort at the place of its first member."""
+    """Each group at the place of its first member."""
     seen, offset, limit = set(), 0, 256
-    while rows := selection.rows(COHORT, order=order, limit=limit, offset=offset):
-        for _, cohort in rows:
-            if cohort not in seen:
-                seen.add(cohort)
-                yield cohort
+    while rows := selection.rows(GROUP, order=order, limit=limit, offset=offset):
+        for _, group in rows:
+            if group not in seen:
+                seen.add(group)
+                yield group
         offset, limit = offset + limit, 4 * limit

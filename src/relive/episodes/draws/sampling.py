@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,46 +10,36 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from relive.episodes.database.backend import Row
-from relive.episodes.database.sql import Query, Statement, among, param, statement
-from relive.episodes.database.tables import Bytes, episodes, labels
+from relive.episodes.database.sql import Query, statement
+from relive.episodes.database.tables import INDEXED, episodes
 from relive.episodes.draws import weights
-from relive.episodes.draws.lottery import Decay, Floats, Tickets, Urn, hits, kept, shuffled
+from relive.episodes.draws.rejection import Decay, Floats, Ints, Population, shuffled
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import value_of
-from relive.episodes.filters.fields import COLUMNS, LABELS, Field
+from relive.episodes.filters.fields import COLUMNS, FINISHED, FLAGS, LABELS, REALS, Field
 from relive.episodes.filters.selection import Plan, Selection
 from relive.errors import ArgumentError
 
-_later = labels.alias()
-_LAST_OF_THEIR_VALUE = Statement(
-    sa.select(labels.c.episode, labels.c.key).where(
-        among(labels.c.episode, param("tickets")),
-        labels.c.name == param("name", Bytes),
-        ~sa.exists().where(
-            _later.c.name == labels.c.name,
-            _later.c.key == labels.c.key,
-            _later.c.episode > labels.c.episode,
-            _later.c.episode <= param("last"),
-        ),
-    )
-)
+_EPISODES_PER_VALUE = 16  # that a listing visits in the time that an index finds one distinct value
 
 
 @statement
-def _candidates(plan: Plan, column: str, whole: bool = True) -> Query:
-    value = value_of(column, "field", whole=whole)
+def _matches(plan: Plan, column: str) -> Query:
+    value = value_of(column, "field", whole=False)
     return sa.select(episodes.c.seq, episodes.c.version, value).where(*plan.where())
 
 
-def _listed(selection: Selection, source: Field, whole: bool = True) -> list[Row]:
-    """The `seq`, version and value under `source` of every match, in order of `seq`."""
-    query = _candidates(selection.plan, source.column, whole)
-    return sorted(selection.tx.rows(query, **selection.values, field=keys.text(source.name)))
+def _rows(selection: Selection, source: Field, among: Ints | None = None) -> list[Row]:
+    """The `seq`, version and stored value under `source` of every match, or of those `among`."""
+    plan = selection.plan if among is None else Plan(selection.shape, "seq")
+    listed = [] if among is None else np.sort(among).tolist()
+    values = selection.values | {"field": keys.text(source.name), "listed": listed}
+    return sorted(selection.tx.rows(_matches(plan, source.column), **values))
 
 
-class EpisodeUrn(Urn[int]):
+class Episodes(Population):
     """The `seq` of each match."""
 
     def __init__(
@@ -59,104 +49,43 @@ class EpisodeUrn(Urn[int]):
         weight: Field | None = None,
         decay: Decay | None = None,
     ) -> None:
-        self.rng, self._selection = rng, selection
+        super().__init__(selection, rng)
         self._weight, self._decay = weight, decay
-        self._source = weight or Field("column", "reward")
         self._bound = weights.upper_bound(selection.tx, weight) if weight else 1.0
-        self._tickets = Tickets(selection, decay)
-        self.values: dict[int, Any] = {}  # of each episode met: its weight, or else its reward
-
-    def prepare(self, tickets: int) -> float:
+        self._indexed: dict[object, Ints | None] = {}
         if self._bound == math.inf:
-            self._selection.for_listing()
-            return 0
-        self._tickets.prepare(tickets)
-        return self._selection.size / 2
+            selection.for_listing()
 
-    def try_tickets(self, count: int) -> list[int]:
-        selection = self._selection
-        tickets, bands = self._tickets.draw(self.rng, count)
-        rows = selection.tx.rows(
-            _candidates(Plan(selection.shape, "seq"), self._source.column),
-            **selection.values,
-            field=keys.text(self._source.name),
-            listed=np.sort(tickets).tolist(),
-        )
-        places, rows = hits(tickets, rows)
-        seqs = self._note(rows)
-        if not rows or not (self._weight or self._decay):
-            return seqs
-        log_chances = self._log_weights(rows) - math.log2(self._bound)
-        if self._decay:
-            versions = [row[1] for row in rows]
-            log_chances += self._tickets.log_chances(
-                versions, None if bands is None else bands[places]
-            )
-        return kept(self.rng, seqs, log_chances)
+    def cost_of_listing(self) -> float:
+        return 0 if self._bound == math.inf else self.selection.size / 2
+
+    def accepted(self, candidates: int) -> list[int]:
+        selection = self.selection
+        if selection.index not in self._indexed:
+            self._indexed[selection.index] = selection.candidates()
+        pool = self._indexed[selection.index]
+        if pool is None:
+            drawn = self.rng.integers(selection.span.start, selection.span.stop, candidates)
+        else:
+            drawn = self.rng.choice(pool, candidates if len(pool) else 0)
+        found = {row[0]: row for row in _rows(selection, self._weight or FINISHED, drawn)}
+        hits = [seq for seq in drawn.tolist() if seq in found]
+        log_weights = self._log_weights([found[seq] for seq in hits])
+        if log_weights is None:
+            return hits
+        return self.kept(hits, log_weights - math.log2(self._bound))
 
     def listing(self) -> tuple[list[int], Floats | None]:
-        rows = _listed(self._selection, self._source)
-        log_weights = self._log_weights(rows)
-        if self._decay:
-            log_weights += self._decay.log_weights([row[1] for row in rows])
-        return self._note(rows), log_weights if self._weight or self._decay else None
+        rows = _rows(self.selection, self._weight or FINISHED)
+        return [row[0] for row in rows], self._log_weights(rows)
 
-    def _note(self, rows: list[Row]) -> list[int]:
-        self.values.update((seq, value) for seq, _, value in rows)
-        return [row[0] for row in rows]
-
-    def _log_weights(self, rows: list[Row]) -> Floats:
+    def _log_weights(self, rows: list[Row]) -> Floats | None:
+        by_age = self._decay and self._decay.log_weights([row[1] for row in rows])
         if self._weight is None:
-            return np.zeros(len(rows))
+            return by_age
         values = weights.as_column(self._weight, [row[2] for row in rows])
-        return weights.log_weights_by_name(self._weight.name, values)
-
-
-class _ValueUrn(Urn[Any]):
-    """The stored values under a name, None among them. Some may have no matching episode."""
-
-    def __init__(self, selection: Selection, rng: np.random.Generator, source: Field) -> None:
-        self.rng, self._selection, self._source = rng, selection, source
-        self._found: list[Any] | None = None
-        tx = selection.tx
-        if source.column:
-            self._absent = source.column in ("success", "version") and bool(
-                indexes.null_run(tx, source.column)
-            )
-        else:
-            self._absent = bool(Selection(tx, selection.names).having(source, None).rows(limit=1))
-
-    def prepare(self, tickets: int) -> float:
-        column = self._source.column
-        if column in ("", "success", "version", "uses", "length"):
-            low, high = (-MAX_INTEGER, MAX_INTEGER) if column else (b"", keys.ABSENT)
-            if column == "success":
-                low, high = 0, 2
-            limit = 4096 if column else tickets
-            runs = indexes.runs(self._selection.tx, self._source, low, high, limit)
-            if len(runs) < limit:
-                self._found = [run.value for run in runs] + [None] * self._absent
-        if self._found is not None or column:
-            return 0
-        self._selection.choose_index(tickets)
-        return self._selection.size / 8
-
-    def try_tickets(self, count: int) -> list[Any]:
-        span = self._selection.span
-        tickets = self.rng.integers(span.start, span.stop + 1, count)
-        rows = self._selection.tx.rows(
-            _LAST_OF_THEIR_VALUE,
-            tickets=tickets[tickets < span.stop].tolist(),
-            name=keys.text(self._source.name),
-            last=span.stop - 1,
-        )
-        return [row[1] for row in hits(tickets, rows + [(span.stop, None)] * self._absent)[1]]
-
-    def listing(self) -> tuple[list[Any], None]:
-        if self._found is not None:
-            return self._found, None
-        rows = _listed(self._selection, self._source, whole=False)
-        return list(dict.fromkeys(row[2] for row in rows)), None
+        by_name = weights.log_weights_by_name(self._weight.name, values)
+        return by_name if by_age is None else by_name + by_age
 
 
 def sample(
@@ -173,44 +102,27 @@ def sample(
     stratify = None if balance is None else names.of_episodes(tx, balance, "balance")
     if callable(weight):
         strata = _listed_strata(selection.for_listing(), rng, stratify, weight, decay)
-    else:
-        source = None if weight is None else names.of_weight(tx, weight)
-        if stratify is None:
-            return list(islice(EpisodeUrn(selection, rng, source, decay).draw(count), count))
-        strata = _drawn_strata(selection, rng, count, stratify, source, decay)
-    return _deal(strata, count, rng)
+        return _deal(strata, count, rng)
+    source = None if weight is None else names.of_weight(tx, weight)
+    if stratify is None:
+        return list(islice(Episodes(selection, rng, source, decay).draw(count), count))
+    values = _values(selection, stratify)
+    share = -(-count // max(1, len(values)))
+    parts = (selection.having(stratify, values[place]) for place in rng.permutation(len(values)))
+    return _deal((Episodes(it, rng, source, decay).draw(share) for it in parts), count, rng)
 
 
-_WHOLE = Statement(
-    sa.select(labels.c.full_key)
-    .where(labels.c.name == param("name", Bytes), labels.c.key == param("key", Bytes))
-    .limit(sa.literal_column("1"))
-)
-
-
-def _whole(selection: Selection, field: Field, value: Any) -> Any:
-    if field.column or keys.shortened(value) is value:
-        return value
-    return selection.tx.value(_WHOLE, name=keys.text(field.name), key=value)
-
-
-def _drawn_strata(
-    selection: Selection,
-    rng: np.random.Generator,
-    count: int,
-    stratify: Field,
-    weight: Field | None,
-    decay: Decay | None,
-) -> Iterator[Iterator[int]]:
+def _values(selection: Selection, field: Field) -> list[Any]:
+    """The stored values under a name, None among them. Some may have no match."""
     selection.narrow_span(64)
-    values = _ValueUrn(selection, rng, stratify).draw(count)
-    first = list(islice(values, count))
-    share = -(-count // max(1, len(first)))
-    for value in chain(first, values):
-        stratum = selection.having(
-            stratify, None if value is None else _whole(selection, stratify, value)
-        )
-        yield EpisodeUrn(stratum, rng, weight, decay).draw(share)
+    limit, column = selection.size // _EPISODES_PER_VALUE, field.column
+    if not column or (column in INDEXED and column not in REALS):
+        bounds = (0, 2) if column in FLAGS else (-MAX_INTEGER, MAX_INTEGER)
+        runs = indexes.runs(selection.tx, field, *(bounds if column else (b"", keys.ABSENT)), limit)
+        if len(runs) < limit and all(column or keys.shortened(it.value) is it.value for it in runs):
+            lacking = selection.having(field, None).for_listing().rows(limit=1)
+            return [run.value for run in runs] + [None] * len(lacking)
+    return list(dict.fromkeys(row[1] for row in selection.for_listing().rows(field)))
 
 
 def _listed_strata(
@@ -226,9 +138,9 @@ def _listed_strata(
         source = selection.names.of_episodes(tx, name, "A weight function's column")
         if name not in columns:
             raise ArgumentError(f"No episode has had {name!r}. The columns are {list(columns)}.")
-        return weights.as_column(source, [row[2] for row in _listed(selection, source)])
+        return weights.as_column(source, [row[1] for row in selection.rows(source)])
 
-    rows = _listed(selection, stratify or Field("column", "finished"), whole=False)
+    rows = _rows(selection, stratify or FINISHED)
     columns = weights.Columns(
         list(dict.fromkeys([*COLUMNS, *LABELS, *indexes.label_names(tx)])), fetch
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from relive.episodes.database.tables import INDEXED
 from relive.episodes.database.transactions import Transaction
-from relive.episodes.draws.lottery import Floats, log2
+from relive.episodes.draws.rejection import Floats
 from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
 from relive.episodes.filters.fields import Field
@@ -66,7 +66,7 @@ def log_weights_by_name(name: str, values: NDArray[Any]) -> Floats:
             f"weight={name!r} met the value {weights[bad][0]}, but weights must be finite and 0 or "
             "more. Filter such episodes out, or pass a function that maps values to weights."
         )
-    return log2(weights)
+    return _log2(weights)
 
 
 def log_weights_by_function(
@@ -88,7 +88,12 @@ def log_weights_by_function(
             f"The weight function returned {weights[bad][0]}, but weights must be finite and 0 or "
             "more. An absent value is NaN in its column: np.nan_to_num replaces it."
         )
-    return log2(weights)
+    return _log2(weights)
+
+
+def _log2(weights: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log2(np.where(np.isnan(weights), 0.0, weights))
 
 
 def upper_bound(tx: Transaction, source: Field) -> float:

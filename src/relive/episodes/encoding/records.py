@@ -37,7 +37,7 @@ class Header(msgspec.Struct, array_like=True):
     data: bytes
     size: int
     labels: list[tuple[bytes, bytes]]
-    cohort: bytes
+    group_digest: bytes  # of its group, or else of its task
     grouped: bool
 
 
@@ -73,7 +73,7 @@ def record_of(episode: Any) -> Record:
             "Leave it out, or give a tag of your own another name."
         )
     header = header_of(fields["task"], fields.get("group"), fields["tags"])
-    body = _body_of(steps, fields.get("blobs", []))
+    body = body_of(steps, fields.get("blobs", []))
     check_size(header.size + body.size + sum(size for _, size, _ in body.blobs), len(steps))
     reward, created = fields.get("reward"), fields.get("created")
     columns = {
@@ -200,11 +200,11 @@ def header_of(task: Label, group: Label | None, tags: dict[str, Any]) -> Header:
     named = ((keys.text(name), key) for name, key in found.items())
     labels = [label for label in named if len(label[0]) <= keys.MAX_NAME_BYTES]
     shared = b"t" + found["task"] if group is None else b"g" + found["group"]
-    cohort = xxhash.xxh3_128_digest(shared)
-    return Header(codec.compress(raw), len(raw), labels, cohort, group is not None)
+    digest = xxhash.xxh3_128_digest(shared)
+    return Header(codec.compress(raw), len(raw), labels, digest, group is not None)
 
 
-def _body_of(steps: list[Step], blobs: list[Blob]) -> Body:
+def body_of(steps: list[Step], blobs: list[Blob]) -> Body:
     raw = codec.pack_steps(steps)
     check_size(len(raw), len(steps))
     paths, summary = step_index.key_paths(steps), step_index.summary(steps)
@@ -227,11 +227,6 @@ def step_id_key(step: Step, index: int) -> bytes | None:
     if step.get("id") is None:
         return None
     return keys.shortened(keys.encode(_label(step["id"], f"steps[{index}].id")))
-
-
-def can_repeat(steps: list[Step]) -> bool:
-    """Whether appending these twice is the same as once."""
-    return all(step.get("id") is not None for step in steps)
 
 
 def _new_id() -> bytes:

@@ -35,9 +35,9 @@ class Handle:
         if self._read_only:
             raise ReadOnlyError(f"{self!r} is read-only. Open it without read_only to change it.")
 
-    def _write(self, work: Callable[[Transaction], Result], repeatable: bool = True) -> Result:
+    def _write(self, work: Callable[[Transaction], Result], optimistic: bool = False) -> Result:
         self._check_writable()
-        return self._database.write(work, repeatable=repeatable)
+        return self._database.write(work, optimistic=optimistic)
 
     def _read(
         self, where: Where, work: Callable[[Selection], Result], finished: bool = False

@@ -1,16 +1,19 @@
 """The calls that draw episodes for training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from relive.episodes.arguments import capped, check_weighting
 from relive.episodes.database import fetching
-from relive.episodes.draws import grouping, sampling, uses
+from relive.episodes.database.transactions import Transaction
+from relive.episodes.draws import claims, grouping, sampling, uses, waiting
 from relive.episodes.draws.weights import Weight
-from relive.episodes.episode import Episode, Group
+from relive.episodes.encoding.records import id_key
+from relive.episodes.episode import Episode, Group, Label
 from relive.episodes.filters.parsing import Where
 from relive.episodes.filters.selection import Selection
 from relive.episodes.methods.base import Handle
+from relive.episodes.writes import retention, rows
 from relive.errors import ArgumentError
 
 
@@ -24,6 +27,8 @@ class Drawing(Handle):
         balance: str | None = None,
         weight: Weight = None,
         half_life: float | None = None,
+        wait: float | None = None,
+        claim: Label | None = None,
     ) -> list[Episode]:
         """Draw distinct episodes at random, and raise their `uses`.
 
@@ -37,20 +42,32 @@ class Drawing(Handle):
                 NaN where absent, and returns weights. Zero or absent is never drawn.
             half_life: Halve the weight for each this many versions behind the newest. An episode
                 without a version counts as the newest.
+            wait: Give all `count` or nothing, and wait up to this many seconds for them. 0 does
+                not wait, and `math.inf` has no limit. No lock is held meanwhile.
+            claim: A key, text or a whole number, to record the draw under. Later calls with it,
+                from any process and with any filter, give the same episodes in the same order, and
+                count no use. Until `release`, they are not evicted and take up no capacity.
 
         Returns:
-            `count` episodes, or all there are.
+            `count` episodes or, without `wait`, all there are.
 
         Raises:
-            ArgumentError: The draw met a negative weight, or no episode has the weight's name.
+            NotEnoughData: The wait is over. No use was counted.
+            ArgumentError: The draw met a negative weight, no episode has the weight's name, or the
+                claim was made with another `count` or by `sample_groups`.
+            IdError: An episode of the claim has been removed.
+            CapacityError: 10,000 claims are open.
         """
         count = capped(count, "count")
         check_weighting(weight, half_life)
 
         def choose(selection: Selection) -> list[list[int]]:
-            return [sampling.sample(selection, self._rng, count, balance, weight, half_life)]
+            seqs = sampling.sample(selection, self._rng, count, balance, weight, half_life)
+            return [[seq] for seq in seqs]
 
-        return self._draw(where, bool(complete), choose)[0]
+        draw = _draw_of(choose, count, wait, claim, f"sample({count})")
+        drawn = self._draw(draw, where, bool(complete), wait, f"{count} episodes")
+        return [episode for (episode,) in drawn]
 
     def sample_groups(
         self,
@@ -62,6 +79,8 @@ class Drawing(Handle):
         weight: Weight = None,
         half_life: float | None = None,
         order_by: str | Sequence[str] | None = None,
+        wait: float | None = None,
+        claim: Label | None = None,
     ) -> list[Group]:
         """Draw distinct groups, and raise their members' `uses`.
 
@@ -80,25 +99,78 @@ class Drawing(Handle):
             order_by: Take groups in order, not at random; `-name` descends. `size`, `success_rate`,
                 `mean_reward` and `reward_std` order whole groups. Other names order the members:
                 a group ranks by its first, `size` takes the first ones, and none is swapped.
+            wait: As in `sample`.
+            claim: As in `sample`. A repeat gives the same groups, and needs the same `size`.
 
         Returns:
-            `count` groups, or all there are.
+            `count` groups or, without `wait`, all there are.
+
+        Raises:
+            NotEnoughData: The wait is over. No use was counted.
         """
         check_weighting(weight, half_life)
         if order_by is not None and (weight is not None or half_life is not None):
             raise ArgumentError("order_by leaves nothing to chance. Drop weight and half_life.")
         size = None if size is None else capped(size, "size", 1)
-        request = grouping.Request(
-            capped(count, "count"), size, bool(informative), weight, half_life, order_by
-        )
+        count = capped(count, "count")
+        request = grouping.Request(count, size, bool(informative), weight, half_life, order_by)
         choose = partial(grouping.sample_groups, rng=self._rng, request=request)
-        return [Group(members) for members in self._draw(where, True, choose)]
+        draw = _draw_of(choose, count, wait, claim, f"sample_groups({count}, size={size})")
+        return [Group(it) for it in self._draw(draw, where, True, wait, f"{count} groups")]
 
-    def _draw(self, where: Where, finished: bool, choose: uses.Choice) -> list[list[Episode]]:
+    def claims(self) -> list[Label]:
+        """The keys of the claims that have not been released, oldest first."""
+        return self._database.read(claims.open_keys)
+
+    def release(self, keys: Label | Iterable[Label], *, used: bool = True) -> int:
+        """Forget claims, so that their episodes can be evicted again.
+
+        Args:
+            keys: A claim's key, or a list of them. Unknown ones are skipped.
+            used: False gives the uses back, and makes the episodes the newest for eviction.
+
+        Returns:
+            How many claims were released.
+        """
+        is_list = isinstance(keys, Iterable) and not isinstance(keys, str | bytes)
+        wanted = [claims.key_of(key) for key in (keys if is_list else [keys])]  # type: ignore[union-attr]
+
+        def work(tx: Transaction) -> int:
+            if released := claims.release(tx, wanted, bool(used)):
+                retention.evict(tx, self._names, self._rng)
+            return released
+
+        return self._write(work)
+
+    def _draw(
+        self, draw: uses.Draw, where: Where, finished: bool, wait: float | None, wanted: str
+    ) -> list[list[Episode]]:
+        search = self._search(where, finished=finished)
         if self._read_only:
-            found = self._read(where, partial(uses.uncounted, choose=choose), finished)
+            attempt = partial(search.read, draw.uncounted)
         else:
-            found = self._search(where, finished=finished).write(
-                partial(uses.counted, choose=choose)
-            )
+            attempt = partial(search.write, draw.counted, optimistic=True)
+        limit = 0 if wait is None else waiting.seconds(wait)
+        found: list[list[fetching.Packed]] = waiting.until_enough(
+            attempt, self._writes, limit, wanted
+        )
         return [fetching.unpacked(members) for members in found]
+
+    def _writes(self) -> int:
+        return self._database.read(lambda tx: tx.state.writes)
+
+    def _undraw(self, episodes: Iterable[Episode]) -> None:
+        """Give back the uses of a draw that nobody received."""
+        if not self._read_only and (ids := [id_key(episode.id) for episode in episodes]):
+            self._write(lambda tx: claims.give_back(tx, rows.seqs_of(tx, ids)))
+
+
+def _draw_of(
+    choose: Callable[[Selection], list[list[int]]],
+    count: int,
+    wait: float | None,
+    key: Label | None,
+    request: str,
+) -> uses.Draw:
+    claim = None if key is None else claims.Claim(claims.key_of(key), request)
+    return uses.Draw(choose, 0 if wait is None else count, claim, wait is not None)

@@ -1,13 +1,13 @@
 """The calls that add, change and delete episodes."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, overload
 
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import records
 from relive.episodes.encoding.spool import Spool
 from relive.episodes.episode import Episode, Label
-from relive.episodes.filters.expressions import F
+from relive.episodes.filters.expressions import F, Filter
 from relive.episodes.filters.parsing import Where, as_filter
 from relive.episodes.filters.selection import Selection
 from relive.episodes.methods.base import Handle
@@ -33,7 +33,7 @@ class Writing(Handle):
         record = records.record_of(
             fields if episode is None else {**records.as_mapping(episode), **fields}
         )
-        self._write(lambda tx: self._writer(tx).add([[record]]))
+        self._write(lambda tx: self._writer(tx).add([[record]]), optimistic=True)
         return records.id_of(record)
 
     def add_many(self, episodes: Iterable[Episode | Mapping[str, Any]]) -> list[Label]:
@@ -53,7 +53,7 @@ class Writing(Handle):
         self._check_writable()
         with Spool() as spool:
             spool.fill(episodes)
-            self._write(lambda tx: self._writer(tx).add(spool.batches()))
+            self._write(lambda tx: self._writer(tx).add(spool.batches()), optimistic=True)
             return spool.ids
 
     def append(self, episode_id: Label, steps: object, **fields: object) -> Label:
@@ -75,7 +75,7 @@ class Writing(Handle):
         key = records.id_key(episode_id)
         checked = records.check_changes({**fields, "steps": steps})
         new = checked.pop("steps")
-        self._write(lambda tx: self._writer(tx).append(key, new, checked), records.can_repeat(new))
+        self._write(lambda tx: self._writer(tx).append(key, new, checked, True), optimistic=True)
         return episode_id
 
     def finish(self, episode_id: Label, **fields: object) -> None:
@@ -91,21 +91,38 @@ class Writing(Handle):
         key = records.id_key(episode_id)
         checked = records.check_changes({**fields, "finished": True})
         new = checked.pop("steps", [])
-        self._write(lambda tx: self._writer(tx).finish(key, new, checked), records.can_repeat(new))
+        self._write(lambda tx: self._writer(tx).append(key, new, checked, False), optimistic=True)
 
-    def update(self, id: Label, **changes: object) -> None:
-        """Change fields and tags.
+    @overload
+    def update(self, id: Label, **changes: object) -> None: ...
+
+    @overload
+    def update(self, id: Filter, **changes: object) -> int: ...
+
+    def update(self, id: Label | Filter, **changes: object) -> int | None:
+        """Change fields and tags, of one episode or of all that match a filter.
 
         Args:
-            id: The episode to change.
+            id: The episode to change, or an `F` expression. Text is always an id.
             **changes: New values. `steps` replaces them all; `reward=None` restores their sum.
+
+        Returns:
+            For a filter, the number of matches.
 
         Raises:
             IdError: There is no such episode.
             FieldError: A value cannot be stored.
+            FilterError: A name looks misspelt, or a field is compared with a value of another kind.
         """
-        key, checked = records.id_key(id), records.check_changes(changes)
-        self._write(lambda tx: self._writer(tx).update(key, checked))
+        checked = records.check_changes(changes)
+        if isinstance(id, Filter):
+            self._check_writable()
+            return self._search(id, changing=True).write(
+                lambda matches: self._writer(matches.tx).update_matches(matches, checked)
+            )
+        key = records.id_key(id)
+        self._write(lambda tx: self._writer(tx).update(key, checked), optimistic=True)
+        return None
 
     def remove(self, where: Where) -> int:
         """Delete the matching episodes, and return their number.
@@ -129,4 +146,4 @@ class Writing(Handle):
         self._write(rows.clear)
 
     def _writer(self, tx: Transaction) -> writer.Writer:
-        return writer.Writer(tx, self._names, self._rng)
+        return writer.Writer(tx, self._names, self._rng, self._database.step_keys)

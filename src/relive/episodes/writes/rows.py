@@ -1,143 +1,144 @@
-"""Inserts and deletes rows, and keeps every counter in step with them."""
+"""Inserts and deletes rows, and keeps every counter in step with them.
+
+An episode is named here by its id. Its `seq` is given out by the database, under the lock, and
+asking for it would cost a round trip.
+"""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from operator import itemgetter
 
 import sqlalchemy as sa
 
 from relive.episodes.database import tables
-from relive.episodes.database.sql import Statement, among, constant, param
-from relive.episodes.database.tables import (
-    HEADER,
-    chunks,
-    cohorts,
-    episodes,
-    labels,
-)
+from relive.episodes.database.backend import Row
+from relive.episodes.database.sql import Insertion, Statement, among, constant, param
+from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes, labels, step_keys
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.blobs import Blob
-from relive.episodes.encoding.records import Header, Record
-from relive.episodes.encoding.tallies import Outcome
-from relive.episodes.filters.names import MAX_NAMES, Names
-from relive.episodes.rules import Best, settings_from
+from relive.episodes.encoding.records import Body, Header, Record
+from relive.episodes.filters.names import MAX_NAMES
 from relive.episodes.writes import membership, ranking
 
-_own_columns = itemgetter(*episodes.c.keys()[7:-1])
-_DELETE_EPISODES = Statement(
-    episodes.delete()
-    .where(among(episodes.c.seq, param("seqs")))
-    .returning(*episodes.c["cohort", "length", *Outcome._fields])
+_named = episodes.alias()
+THIS_EPISODE = sa.select(_named.c.seq).where(_named.c.id == param("id", Bytes)).scalar_subquery()
+SEQ_OF_ID = "(SELECT seq FROM relive_episodes WHERE id = {})"
+
+INSERT_CHUNKS = Insertion(chunks, episode=SEQ_OF_ID)
+_INSERT_BLOBS = Insertion(chunks, "ON CONFLICT DO NOTHING", episode=SEQ_OF_ID)
+_INSERT_LABELS = Insertion(labels, episode=SEQ_OF_ID)
+_INSERT_EPISODES = Insertion(
+    episodes,
+    seq="(SELECT last_seq FROM relive_state) + {}",
+    group_id="(SELECT id FROM relive_groups WHERE digest = {})",
+    written="(SELECT clock FROM relive_state) + {}",
 )
-_DELETE_LABELS = Statement(labels.delete().where(among(labels.c.episode, param("seqs"))))
-_DELETE_PARTS = [
-    Statement(table.delete().where(among(table.c.episode, param("seqs"))))
-    for table in (chunks, tables.steps)
-]
-_DELETE_HEADER = Statement(
-    chunks.delete().where(chunks.c.episode == param("seq"), chunks.c.start == constant(HEADER))
+_INSERT_STEP_KEYS = Insertion(step_keys, "ON CONFLICT DO NOTHING")
+_own_columns = itemgetter(*episodes.c.keys()[7:-3])
+
+_SEQS = Statement(sa.select(episodes.c.seq).where(among(episodes.c.id, param("ids", Bytes))))
+_STEP_KEYS = Statement(sa.select(step_keys).where(among(step_keys.c.name, param("names", Bytes))))
+_KEY_COUNT = Statement(sa.select(sa.func.count()).select_from(step_keys))
+_DELETE = Statement(episodes.delete().where(among(episodes.c.seq, param("seqs"))))
+_DROP_LABELS, _DROP_STEP_IDS = (
+    Statement(table.delete().where(table.c.episode == THIS_EPISODE))
+    for table in (labels, tables.step_ids)
+)
+_DROP_BLOBS, _DROP_HEADER, _DROP_STEPS = (
+    Statement(chunks.delete().where(chunks.c.episode == THIS_EPISODE, part))
+    for part in (
+        chunks.c.start < constant(HEADER),
+        chunks.c.start == constant(HEADER),
+        chunks.c.start > constant(HEADER),
+    )
 )
 _CLEAR = [
-    *(Statement(table.delete()) for table in (episodes, cohorts, labels, chunks, tables.steps)),
+    *(Statement(it.delete()) for it in (tables.groups, labels, chunks, tables.step_ids, episodes)),
+    Statement(tables.state.update().values(added=0, completed=0, removed=0)),
 ]
-_DELETE_BATCH = 4096
+_DELETE_BATCH = 1024
 
 
-def insert(tx: Transaction, names: Names, records: Sequence[Record]) -> range:
-    """Store new episodes, and return their `seq`."""
-    state = tx.state
-    seqs = range(state.last_seq + 1, state.last_seq + 1 + len(records))
-    cohort_ids = membership.join(tx, [(each.header, Outcome.of(each.columns)) for each in records])
-    episode_rows, chunk_rows, step_rows = [], [], []
-    for seq, cohort, record in zip(seqs, cohort_ids, records, strict=True):
-        header, body, columns = record.header, record.body, record.columns
-        length = body.length
-        state.clock += 1
-        fixed = (seq, record.id, cohort, state.clock, length, 0, body.summary)
-        episode_rows.append(fixed + _own_columns(columns))
-        chunk_rows.append((seq, HEADER, 1, header.size, header.data))
-        if length:
-            chunk_rows.append((seq, 0, length, body.size, body.data))
-        step_rows += [(seq, place, b"") for place in range(length)]
-        chunk_rows += [(seq, start, 1, size, data) for start, size, data in body.blobs]
-        state.finished += columns["finished"]
-        state.completed += columns["finished"]
-    state.last_seq += len(records)
-    state.episodes += len(records)
-    state.added += len(records)
-    state.steps += len(step_rows)
-    tx.insert(episodes, episode_rows)
-    tx.insert(chunks, chunk_rows)
-    tx.insert(tables.steps, step_rows)
-    register_step_keys(tx, chain.from_iterable(record.body.step_keys for record in records))
-    _insert_labels(tx, names, seqs, [record.header for record in records])
-    rule = settings_from(state.retention).keep
-    if isinstance(rule, Best):
-        ranking.rank(tx, rule, seqs)
-    return seqs
+def insert(tx: Transaction, records: Sequence[Record]) -> None:
+    """Store new episodes."""
+    membership.count(tx, (membership.Move(each.header, each.columns) for each in records))
+    numbers = zip(tx.tick("last_seq", len(records)), tx.tick("clock", len(records)), strict=True)
+    episode_rows, chunk_rows, label_rows = [], [], []
+    for (seq, written), record in zip(numbers, records, strict=True):
+        header, body, finished = record.header, record.body, record.columns["finished"]
+        fixed = (seq, record.id, header.group_digest, written, body.length, 0, body.summary)
+        episode_rows.append(fixed + _own_columns(record.columns))
+        chunk_rows += [_header_row(record.id, header), *_body_rows(record.id, body)]
+        label_rows += _label_rows(record.id, header)
+        tx.count(episodes=1, added=1, finished=finished, completed=finished, steps=body.length)
+    tx.insert(_INSERT_EPISODES, episode_rows)
+    tx.insert(INSERT_CHUNKS, chunk_rows)
+    tx.insert(_INSERT_LABELS, label_rows)
 
 
-def replace_header(tx: Transaction, names: Names, seq: int, header: Header) -> None:
+def seqs_of(tx: Transaction, ids: list[bytes]) -> list[int]:
+    return sorted(tx.column(_SEQS, ids=ids))
+
+
+def replace_header(tx: Transaction, id_key: bytes, header: Header) -> None:
     """Give an episode another task, group or tags."""
-    tx.run(_DELETE_HEADER, seq=seq)
-    tx.insert(chunks, [(seq, HEADER, 1, header.size, header.data)])
-    tx.run(_DELETE_LABELS, seqs=[seq])
-    _insert_labels(tx, names, [seq], [header])
+    tx.run(_DROP_HEADER, id=id_key)
+    tx.insert(INSERT_CHUNKS, [_header_row(id_key, header)])
+    tx.run(_DROP_LABELS, id=id_key)
+    tx.insert(_INSERT_LABELS, _label_rows(id_key, header))
+
+
+def replace_body(tx: Transaction, id_key: bytes, body: Body) -> None:
+    drop_steps(tx, id_key)
+    tx.run(_DROP_BLOBS, id=id_key)
+    tx.insert(INSERT_CHUNKS, _body_rows(id_key, body))
+
+
+def drop_steps(tx: Transaction, id_key: bytes) -> None:
+    tx.run(_DROP_STEPS, id=id_key)
+    tx.run(_DROP_STEP_IDS, id=id_key)
+
+
+def add_blobs(tx: Transaction, id_key: bytes, blobs: Sequence[Blob]) -> None:
+    tx.insert(_INSERT_BLOBS, _blob_rows(id_key, blobs))
 
 
 def delete(tx: Transaction, seqs: Sequence[int]) -> None:
-    state = tx.state
     for start in range(0, len(seqs), _DELETE_BATCH):
         batch = list(seqs[start : start + _DELETE_BATCH])
-        gone = tx.rows(_DELETE_EPISODES, seqs=batch)
-        for part in _DELETE_PARTS:
-            tx.run(part, seqs=batch)
-        tx.run(_DELETE_LABELS, seqs=batch)
-        membership.leave(tx, [(row[0], Outcome(*row[2:])) for row in gone])
-        if isinstance(settings_from(state.retention).keep, Best):
-            ranking.unrank(tx, batch)
-        state.episodes -= len(gone)
-        state.steps -= sum(row[1] for row in gone)
-        state.finished -= sum(row[2] for row in gone)
+        ranking.unrank(tx, batch)
+        tx.run(_DELETE, seqs=batch)
 
 
 def clear(tx: Transaction) -> None:
     for statement in _CLEAR:
         tx.run(statement)
-    ranking.rebuild(tx, None)
-    state = tx.state
-    state.episodes = state.finished = state.steps = state.largest_cohort = 0
-    state.added = state.completed = state.evicted = 0
+    ranking.rebuild(tx)
 
 
-def _insert_labels(
-    tx: Transaction, names: Names, seqs: Sequence[int], headers: Sequence[Header]
-) -> None:
-    rows = []
-    for seq, header in zip(seqs, headers, strict=True):
-        for name, key in header.labels:
-            short = keys.shortened(key)
-            rows.append((seq, name, short, None if short is key else key))
-    tx.insert(labels, rows)
+def record_step_keys(tx: Transaction, paths: set[bytes], known: set[bytes]) -> None:
+    """Note the keys that steps have had, for filters. `known` holds some that need no note."""
+    if fresh := paths - known:
+        recorded = tx.column(_STEP_KEYS, names=list(fresh))
+        if missing := sorted(fresh.difference(recorded)):
+            del missing[max(0, MAX_NAMES - tx.value(_KEY_COUNT)) :]
+            tx.insert(_INSERT_STEP_KEYS, [(path,) for path in missing])
+        tx.after_commit.append(lambda: known.update(recorded, missing))
 
 
-_STEP_KEYS = Statement(
-    sa.select(tables.step_keys).where(among(tables.step_keys.c.name, param("names", tables.Bytes)))
-)
-_KEY_COUNT = Statement(sa.select(sa.func.count()).select_from(tables.step_keys))
-_my_blobs = chunks.c.episode == param("seq"), chunks.c.start < constant(HEADER)
-_BLOBS = Statement(sa.select(chunks.c.start).where(*_my_blobs))
-DROP_BLOBS = Statement(chunks.delete().where(*_my_blobs))
+def _header_row(id_key: bytes, header: Header) -> Row:
+    return id_key, HEADER, 1, header.size, header.data
 
 
-def register_step_keys(tx: Transaction, paths: Iterable[bytes]) -> None:
-    fresh = set(paths)
-    if fresh := fresh and fresh.difference(tx.column(_STEP_KEYS, names=list(fresh))):
-        room = MAX_NAMES - tx.value(_KEY_COUNT)
-        tx.insert(tables.step_keys, [(path,) for path in sorted(fresh)[:room]])
+def _body_rows(id_key: bytes, body: Body) -> list[Row]:
+    steps = [(id_key, 0, body.length, body.size, body.data)] if body.length else []
+    return [*steps, *_blob_rows(id_key, body.blobs)]
 
 
-def add_blobs(tx: Transaction, seq: int, blobs: Sequence[Blob]) -> None:
-    held = set(tx.column(_BLOBS, seq=seq)) if blobs else set()
-    tx.insert(chunks, [(seq, at, 1, size, data) for at, size, data in blobs if at not in held])
+def _blob_rows(id_key: bytes, blobs: Iterable[Blob]) -> list[Row]:
+    return [(id_key, start, 1, size, data) for start, size, data in blobs]
+
+
+def _label_rows(id_key: bytes, header: Header) -> list[Row]:
+    shortened = ((name, keys.shortened(key), key) for name, key in header.labels)
+    return [(id_key, name, short, None if short is key else key) for name, short, key in shortened]

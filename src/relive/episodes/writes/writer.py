@@ -1,4 +1,4 @@
-"""The store's writes, each a function of one locked transaction."""
+"""The store's writes. Each reads all that it needs before it writes, to hold the lock briefly."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,74 +6,88 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes.database import fetching
+from relive.episodes.database import fetching, tables
 from relive.episodes.database.sql import Statement, among, constant, param, statement
-from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes
+from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes, groups
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
-from relive.episodes.encoding.records import Header, Record, Step, header_of, record_of, summed
-from relive.episodes.encoding.tallies import Outcome
+from relive.episodes.encoding.records import Record, Step, body_of, header_of, record_of, summed
 from relive.episodes.filters.names import Names
 from relive.episodes.filters.selection import Selection
-from relive.episodes.rules import Best, Newest, settings_from
+from relive.episodes.rules import Best, Newest, Settings, settings_from
 from relive.episodes.values import same
-from relive.episodes.writes import membership, ranking, rows
+from relive.episodes.writes import membership, ranking, retention, rows
 from relive.episodes.writes.appending import StepLog
-from relive.episodes.writes.retention import Eviction, has_room
 from relive.errors import CapacityError, FieldError, IdError
+
+Columns = dict[str, Any]
 
 _DIGESTS = Statement(
     sa.select(episodes.c.id, episodes.c.digest, episodes.c.seq).where(
         among(episodes.c.id, param("ids", Bytes))
     )
 )
-_ROW = Statement(sa.select(episodes).where(episodes.c.id == param("id", Bytes)))
-_HEADER = Statement(
-    sa.select(chunks.c.data).where(
-        chunks.c.episode == param("seq"), chunks.c.start == constant(HEADER)
+_header = sa.select(chunks.c.data).where(
+    chunks.c.episode == episodes.c.seq, chunks.c.start == constant(HEADER)
+)
+_rows = sa.select(episodes, _header.scalar_subquery())
+_ROW = Statement(_rows.where(episodes.c.id == param("id", Bytes)))
+_ROWS = Statement(_rows.where(among(episodes.c.seq, param("seqs"))).order_by(episodes.c.seq))
+_UNCHANGED = Statement(
+    sa.select(episodes.c.seq).where(
+        episodes.c.seq == param("seq"), episodes.c.revision == param("revision")
     )
 )
-_COLUMNS = episodes.c.keys()
+_NAMES = [*episodes.c.keys(), "header"]
 _CONTENT = ("reward", "success", "quality", "version", "finished")
+_SETTABLE = (*_CONTENT, "created", "uses", "last_used")
+_PAGE = 512
 
 
 @statement
 def _set(columns: tuple[str, ...]) -> sa.Update:
-    values = {name: param(name, episodes.c[name].type) for name in columns}
-    return episodes.update().where(episodes.c.seq == param("which")).values(values)
+    computed = {
+        "written": sa.select(tables.state.c.clock).scalar_subquery() + param("new_written"),
+        "group_id": sa.select(groups.c.id)
+        .where(groups.c.digest == param("new_group_id", Bytes))
+        .scalar_subquery(),
+    }
+    values = {it: computed.get(it, param(f"new_{it}", episodes.c[it].type)) for it in columns}
+    return episodes.update().where(episodes.c.id == param("which", Bytes)).values(values)
 
 
 def remove(selection: Selection) -> int:
     found = selection.for_listing().seqs().tolist()
     rows.delete(selection.tx, found)
+    selection.tx.count(removed=len(found))
     return len(found)
 
 
 class Writer:
-    def __init__(self, tx: Transaction, names: Names, rng: np.random.Generator) -> None:
-        self._tx, self._names, self._rng = tx, names, rng
-        self._settings = settings_from(tx.state.retention)
+    def __init__(
+        self, tx: Transaction, names: Names, rng: np.random.Generator, step_keys: set[bytes]
+    ) -> None:
+        self._tx, self._names, self._rng, self._step_keys = tx, names, rng, step_keys
+
+    @property
+    def _settings(self) -> Settings:
+        return settings_from(self._tx.retention)
 
     def add(self, batches: Iterable[Sequence[Record]]) -> None:
         for batch in batches:
             records = self._unseen(batch)
             lengths = [record.body.length for record in records]
             self._check_fit(max(lengths, default=0))
+            self._record_keys(set().union(*(record.body.step_keys for record in records)))
             # Best and Reservoir judge each newcomer against the store as it then stands.
-            together = isinstance(self._settings.keep, Newest) or has_room(
-                self._tx, len(records), sum(lengths)
+            together = len(records) > 1 and (
+                isinstance(self._settings.keep, Newest)
+                or retention.has_room(self._tx, len(records), sum(lengths))
             )
-            for part in [records] if together and records else [[record] for record in records]:
-                last = rows.insert(self._tx, self._names, part)[-1]
-                self._evict(last, has_just_finished=part[-1].columns["finished"])
-
-    def _check_fit(self, length: int) -> None:
-        max_steps = self._settings.max_steps
-        if max_steps is not None and length > max_steps:
-            raise CapacityError(
-                f"An episode of {length} steps cannot fit in max_steps={max_steps}. "
-                "Open the store with a larger max_steps."
-            )
+            for part in [records] if together else [[record] for record in records]:
+                rows.insert(self._tx, part)
+                self._rank([record.id for record in part])
+                self._evict(part[-1].id, has_just_finished=part[-1].columns["finished"])
 
     def _unseen(self, records: Sequence[Record]) -> list[Record]:
         """The records whose ids are new. Each of the others must repeat what is stored."""
@@ -96,112 +110,148 @@ class Writer:
                 )
         return list(fresh.values())
 
-    def append(self, id_key: bytes, steps: list[Step], fields: dict[str, Any]) -> None:
-        row = self._row(id_key)
-        if row is None:
-            episode_id = keys.decode(id_key)
-            blank = record_of({"id": episode_id, "task": episode_id, "finished": False})
-            header = _header([episode_id, None, {}], fields)
-            # No digest, since no add() has had this content.
-            record = Record(id_key, blank.columns | {"digest": b""}, header, blank.body)
-            rows.insert(self._tx, self._names, [record])
-            row = self._required_row(id_key)
-        log = StepLog(self._tx, self._names, row)
-        if not row["appended"] and log.length:
-            log.extend(log.take_all())
-        log.merge(steps)
-        rows.add_blobs(self._tx, row["seq"], fields.get("blobs", []))
-        self._check_fit(log.length)
-        changes = {"appended": 1, **log.columns}
-        if not row["finished"]:
-            changes["written"] = self._tick()
-        if not row["reward_given"] and any("reward" in step for step in steps):
-            changes["reward"] = log.total_reward()
-        self._change(row, changes, fields)
+    def append(self, id_key: bytes, steps: list[Step], fields: Columns, opens: bool) -> None:
+        """Add steps and set fields. Unless this `opens` episodes, an unknown id is an error."""
+        stored = self._row(id_key, required=not opens)
+        row, blank = (stored, None) if stored else _blank(id_key, fields)
+        is_appended = bool(opens or steps or row["appended"])
+        log = StepLog(self._tx, row) if is_appended else None
+        changes = self._changes(row, fields, log, steps)
+        if log is not None:
+            self._check_fit(log.length)
+            self._record_keys(log.step_keys)
+            if blank is not None:
+                rows.insert(self._tx, [blank])
+            changes |= log.save()
+            rows.add_blobs(self._tx, id_key, fields.get("blobs", []))
+            if not row["finished"]:
+                changes["written"] = None
+        self._save([(row, changes)], fields)
+        self._evict(id_key, has_just_finished=changes.get("finished", 0) > row["finished"])
 
-    def finish(self, id_key: bytes, steps: list[Step], fields: dict[str, Any]) -> None:
-        if steps:
-            self._required_row(id_key)
-            self.append(id_key, steps, {"tags": {}, "blobs": fields["blobs"]})
-        self.update(id_key, fields)
+    def update(self, id_key: bytes, fields: Columns) -> None:
+        row = self._row(id_key, required=True)
+        assert row is not None
+        self._update([row], fields)
+        self._evict(id_key, has_just_finished=fields.get("finished", 0) > row["finished"])
 
-    def update(self, id_key: bytes, fields: dict[str, Any]) -> None:
-        row = self._required_row(id_key)
-        changes: dict[str, Any] = {}
+    def update_matches(self, selection: Selection, fields: Columns) -> int:
+        seqs = selection.for_listing().seqs().tolist()
+        for start in range(0, len(seqs), _PAGE):
+            found = self._tx.rows(_ROWS, seqs=seqs[start : start + _PAGE])
+            self._update([dict(zip(_NAMES, row, strict=True)) for row in found], fields)
+        if seqs:
+            self._evict(b"", has_just_finished=False)
+        return len(seqs)
+
+    def _update(self, found: list[Columns], fields: Columns) -> None:
+        edits = [(row, self._changes(row, fields)) for row in found]
         if "steps" in fields:
-            self._check_fit(len(fields["steps"]))
-            log = StepLog(self._tx, self._names, row)
-            log.take_all()
-            self._tx.run(rows.DROP_BLOBS, seq=row["seq"])
-            rows.add_blobs(self._tx, row["seq"], fields["blobs"])
-            log.extend(fields["steps"], ordered=False)
-            changes = {"appended": 0, **log.columns}
-            if not row["reward_given"]:
-                changes["reward"] = summed(fields["steps"])
-        self._change(row, changes, fields)
+            body = body_of(fields["steps"], fields["blobs"])
+            self._check_fit(body.length)
+            self._record_keys(body.step_keys)
+            for row, changes in edits:
+                rows.replace_body(self._tx, row["id"], body)
+                changes.update(appended=0, length=body.length, summary=body.summary, totals=None)
+                if not (row | changes)["reward_given"]:
+                    changes["reward"] = summed(fields["steps"])
+        self._save(edits, fields)
 
-    def _change(self, row: dict[str, Any], changes: dict[str, Any], fields: dict[str, Any]) -> None:
-        tx, seq = self._tx, row["seq"]
-        changes |= {name: fields[name] for name in _COLUMNS[2:] if name in fields}
+    def _changes(
+        self, row: Columns, fields: Columns, log: StepLog | None = None, steps: Sequence[Step] = ()
+    ) -> Columns:
+        """The columns that `fields` and `steps` change. The steps go into `log`."""
+        changes = {name: fields[name] for name in _SETTABLE if name in fields}
         if "reward" in fields:
             changes["reward_given"] = int(fields["reward"] is not None)
-            if fields["reward"] is None:
-                changes["reward"] = summed(fetching.fetch(tx, [seq])[0].arrivals())
-        old, new = Outcome.of(row), Outcome.of(row | changes)
-        if header := self._changed_header(seq, fields):
-            rows.replace_header(tx, self._names, seq, header)
-            (changes["cohort"],) = membership.join(tx, [(header, new)])
-            membership.leave(tx, [(row["cohort"], old)])
-        else:
-            membership.revise(tx, row["cohort"], old, new)
-        finishing = new.finished - old.finished
-        if finishing:
-            tx.state.finished += finishing
-            tx.state.completed += finishing
-            changes["written"] = self._tick()
-            StepLog(tx, self._names, row | changes).compact()
-        changes = {name: value for name, value in changes.items() if value != row[name]}
-        changes.setdefault("length", row["length"])  # Steps or tags alone make a revision too.
-        tx.run(_set(tuple(sorted(changes))), **changes, which=seq)
-        if isinstance(self._settings.keep, Best) and (row["finished"] or finishing):
-            ranking.unrank(tx, [seq])
-            ranking.rank(tx, self._settings.keep, [seq])
-        self._evict(seq, has_just_finished=finishing > 0)
+        if log is not None:
+            log.merge(list(steps))
+            if fields.get("finished"):
+                log.compact()
+        if (log is not None or "reward" in fields) and not (row | changes)["reward_given"]:
+            changes["reward"] = (log or StepLog(self._tx, row)).totals.reward
+        return changes
 
-    def _changed_header(self, seq: int, fields: dict[str, Any]) -> Header | None:
-        if not (fields["tags"] or "task" in fields or "group" in fields):
-            return None
-        data = self._tx.value(_HEADER, seq=seq)
-        header = _header(codec.unpack(data, 1)[0], fields)
-        return None if header.data == data else header
+    def _save(self, edits: list[tuple[Columns, Columns]], fields: Columns) -> None:
+        tx, moves, left = self._tx, [], set()
+        renames = bool(fields["tags"]) or "task" in fields or "group" in fields
+        for row, changes in edits:
+            new = row | changes
+            if renames or (row["finished"], row["success"]) != (new["finished"], new["success"]):
+                stored = codec.unpack(row["header"], 1)[0]
+                before, after = header_of(*stored), header_of(*_relabelled(stored, fields))
+                moves += membership.Move(before, row, -1), membership.Move(after, new)
+                if after.data != before.data:
+                    rows.replace_header(tx, row["id"], after)
+                if after.group_digest != before.group_digest:
+                    changes["group_id"] = after.group_digest
+                    left.add(before.group_digest)
+        membership.count(tx, moves)
+        for row, changes in edits:
+            self._save_row(row, changes)
+        membership.drop_if_empty(tx, left)
+        self._rank([row["id"] for row, new in edits if row["finished"] or new.get("finished")])
 
-    def _evict(self, seq: int, has_just_finished: bool) -> None:
-        """An episode that has just finished competes as a newcomer; any other is spared."""
-        if self._settings.has_limits:
-            newest, spared = (seq, 0) if has_just_finished else (0, seq)
-            Eviction(self._tx, self._names, self._rng, newest, spared).run()
+    def _save_row(self, row: Columns, changes: Columns) -> None:
+        tx, new = self._tx, row | changes
+        finishing, growth = new["finished"] - row["finished"], new["length"] - row["length"]
+        tx.count(finished=finishing, completed=finishing, steps=growth)
+        if row["claims"]:
+            tx.count(claimed=finishing, claimed_steps=growth)
+        # With the length always, since new steps or tags alone make a revision too.
+        values = {it: new[it] for it in changes if new[it] != row[it]} | {"length": new["length"]}
+        if finishing or "written" in changes:
+            (values["written"],) = tx.tick("clock")
+        named = {f"new_{name}": value for name, value in values.items()}
+        tx.run(_set(tuple(sorted(values))), **named, which=row["id"])
 
-    def _tick(self) -> int:
-        self._tx.state.clock += 1
-        return self._tx.state.clock
+    def _check_fit(self, length: int) -> None:
+        max_steps = self._settings.max_steps
+        if max_steps is not None and length > max_steps:
+            raise CapacityError(
+                f"An episode of {length} steps cannot fit in max_steps={max_steps}. "
+                "Open the store with a larger max_steps."
+            )
 
-    def _row(self, id_key: bytes) -> dict[str, Any] | None:
+    def _record_keys(self, paths: set[bytes]) -> None:
+        rows.record_step_keys(self._tx, paths, self._step_keys)
+
+    def _rank(self, ids: list[bytes]) -> None:
+        if ids and isinstance(self._settings.keep, Best):
+            seqs = rows.seqs_of(self._tx, ids)
+            ranking.unrank(self._tx, seqs)
+            ranking.rank(self._tx, seqs)
+
+    def _evict(self, id_key: bytes, has_just_finished: bool) -> None:
+        retention.evict(self._tx, self._names, self._rng, id_key, has_just_finished)
+
+    def _row(self, id_key: bytes, required: bool) -> Columns | None:
         found = self._tx.rows(_ROW, id=id_key)
-        return dict(zip(_COLUMNS, found[0], strict=True)) if found else None
-
-    def _required_row(self, id_key: bytes) -> dict[str, Any]:
-        row = self._row(id_key)
-        if row is None:
+        if found:
+            row = dict(zip(_NAMES, found[0], strict=True))
+            self._tx.expect(_UNCHANGED, seq=row["seq"], revision=row["revision"])
+            return row
+        if required:
             raise IdError(
                 f"There is no episode {keys.decode(id_key)!r}: it was never stored, or it has been "
                 "removed or evicted. add() and append() make episodes."
             )
-        return row
+        return None
 
 
-def _header(stored: list[Any], fields: dict[str, Any]) -> Header:
+def _blank(id_key: bytes, fields: Columns) -> tuple[Columns, Record]:
+    """An open episode without steps, as a row and as it is inserted."""
+    episode_id = keys.decode(id_key)
+    record = record_of({"id": episode_id, "task": episode_id, "finished": False})
+    record.header = header_of(*_relabelled([episode_id, None, {}], fields))
+    record.columns["digest"] = b""  # since no add() has had this content
+    own = {"id": id_key, "header": record.header.data, "summary": record.body.summary}
+    return dict.fromkeys(_NAMES, 0) | record.columns | own, record
+
+
+def _relabelled(stored: list[Any], fields: Columns) -> list[Any]:
     task, group, tags = stored
-    return header_of(fields.get("task", task), fields.get("group", group), tags | fields["tags"])
+    return [fields.get("task", task), fields.get("group", group), tags | fields["tags"]]
 
 
 def _content(record: Record) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Figures about cohorts, such as the spread of their rewards, to weigh or order them by."""
+"""Figures about groups, such as the spread of their rewards, to weigh or order them by."""
 
 import math
 from collections.abc import Sequence
@@ -18,60 +18,62 @@ from relive.episodes.database.sql import (
     statement,
     unindexed,
 )
-from relive.episodes.database.tables import cohorts, episodes
+from relive.episodes.database.tables import episodes, groups
 from relive.episodes.draws import weights
 from relive.episodes.encoding import keys
-from relive.episodes.encoding.tallies import Tally
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import Junction, condition, value_of
 from relive.episodes.filters.fields import VERSION, Field
 from relive.episodes.filters.selection import Plan, Selection
 
 GROUP_COLUMNS = ("task", "size", "success_rate", "mean_reward", "reward_std", "version", "uses")
-# The columns that describe a group as a whole, and that a `Tally` has too.
+# The columns that describe a group as a whole.
 WHOLE_GROUP = ("size", "success_rate", "mean_reward", "reward_std")
 _MEMBER_COLUMNS = {"success_rate": "success", "mean_reward": "reward", "reward_std": "reward"}
 
-_TALLIES = Statement(
-    sa.select(cohorts.c.id, cohorts.c.tally).where(among(cohorts.c.id, param("cohorts")))
+_COUNTS = Statement(
+    sa.select(*groups.c["id", "size", "judged", "successes"]).where(
+        among(groups.c.id, param("ids"))
+    )
 )
+_LARGEST = Statement(sa.select(sa.func.max(groups.c.size)))
 
 
-def members_where(shape: Junction, episode: Any = episodes) -> list[Expression]:
+def members_where(shape: Junction) -> list[Expression]:
     return [
-        episode.c.seq.between(param("first"), param("last")),
-        unindexed(condition(shape, episode)),
+        episodes.c.seq.between(param("first"), param("last")),
+        unindexed(condition(shape)),
     ]
 
 
 @statement
 def _member_values(plan: Plan, column: str) -> Query:
-    query = sa.select(episodes.c.cohort, value_of(column, "field"))
-    if plan.via == "cohorts":
-        return query.where(among(episodes.c.cohort, param("cohorts")), *members_where(plan.shape))
+    query = sa.select(episodes.c.group_id, value_of(column, "field"))
+    if plan.via == "groups":
+        return query.where(among(episodes.c.group_id, param("groups")), *members_where(plan.shape))
     return query.where(*plan.where())
 
 
-def tallies(selection: Selection, ids: list[int]) -> dict[int, Tally]:
-    """Totals over all the finished members of these cohorts, matching or not."""
-    return {id: Tally.unpack(tally) for id, tally in selection.tx.rows(_TALLIES, cohorts=ids)}
+def counts(selection: Selection, ids: list[int]) -> dict[int, Row]:
+    """Each group's finished members, matching or not: all, those judged, and the successes."""
+    return {row[0]: row[1:] for row in selection.tx.rows(_COUNTS, ids=ids)}
 
 
 class Figures:
-    """Columns with one value per cohort, over its matching members, in the order of `ids`."""
+    """Columns with one value per group, over its matching members, in the order of `ids`."""
 
     def __init__(self, selection: Selection, ids: Sequence[int], few: bool) -> None:
         self._selection = selection
-        self._plan = Plan(selection.shape, "cohorts") if few else selection.plan
+        self._plan = Plan(selection.shape, "groups") if few else selection.plan
         self._few = list(ids) if few else []
-        self._places = {cohort: place for place, cohort in enumerate(ids)}
+        self._places = {group: place for place, group in enumerate(ids)}
 
     def _members(self, source: Field) -> tuple[NDArray[np.intp], list[Any]]:
         rows: list[Row] = self._selection.tx.rows(
             _member_values(self._plan, source.column),
             **self._selection.values,
             field=keys.text(source.name),
-            cohorts=self._few,
+            groups=self._few,
         )
         rows = [row for row in rows if row[0] in self._places and row[1] is not None]
         places = np.array([self._places[row[0]] for row in rows], dtype=np.intp)
@@ -87,9 +89,11 @@ class Figures:
     def column(self, name: str) -> NDArray[Any]:
         """One of `GROUP_COLUMNS`, or the mean of any other name; NaN where no member has it."""
         count = len(self._places)
-        if name in WHOLE_GROUP and not self._selection.is_filtered:
-            found = tallies(self._selection, list(self._places))
-            return np.array([getattr(found[cohort], name) for cohort in self._places])
+        if name in ("size", "success_rate") and count and not self._selection.is_filtered:
+            found = counts(self._selection, list(self._places))
+            size, judged, successes = np.array([found[id] for id in self._places]).T
+            rates = successes / np.where(judged, judged, np.nan)
+            return np.asarray(size if name == "size" else rates)
         if name == "size":
             return np.bincount(self._members(Field("column", "finished"))[0], minlength=count)
         source = _member_source(self._selection, name)
@@ -99,21 +103,18 @@ class Figures:
             shared = np.full(count, None, dtype=object)
             shared[places] = values
             return shared
+        least, greatest = np.full((2, count), np.nan)
+        np.fmin.at(least, places, values)
+        np.fmax.at(greatest, places, values)
         if name in ("version", "uses"):
-            greatest = np.full(count, np.nan)
-            np.fmax.at(greatest, places, values)
-            return greatest
+            return np.asarray(greatest)
         sizes = np.bincount(places, minlength=count)
-        with np.errstate(invalid="ignore"):
-            means: NDArray[np.float64] = np.bincount(places, values, count) / sizes
+        with np.errstate(invalid="ignore"):  # Clipped, the mean of equal values is exact.
+            means = np.clip(np.bincount(places, values, count) / sizes, least, greatest)
         if name != "reward_std":
-            return means
-        # Measured from a member, not from the mean, equal rewards give exactly 0.
-        origin = np.zeros(count)
-        origin[places] = values
-        offsets = values - origin[places]
-        centred = offsets - (np.bincount(places, offsets, count) / np.maximum(sizes, 1))[places]
-        return np.sqrt(np.bincount(places, centred**2, count) / np.maximum(sizes - 1, 1))
+            return np.asarray(means)
+        squares = np.bincount(places, (values - means[places]) ** 2, count)
+        return np.sqrt(squares / np.maximum(sizes - 1, 1))
 
 
 def _member_source(selection: Selection, name: str) -> Field:
@@ -123,7 +124,7 @@ def _member_source(selection: Selection, name: str) -> Field:
 def upper_bound(selection: Selection, name: str) -> float:
     """A number that `Figures.column(name)` never exceeds; infinity where no index can tell."""
     if name == "size":
-        return selection.tx.state.largest_cohort or math.inf
+        return selection.tx.value(_LARGEST) or math.inf
     source = _member_source(selection, name)
     if name != "reward_std":
         return weights.upper_bound(selection.tx, source)

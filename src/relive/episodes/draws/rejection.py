@@ -1,0 +1,99 @@
+"""Exact draws without replacement, by rejection sampling.
+
+Each item owns one number in a range. Candidates are drawn blind and checked in SQL, and a hit is
+kept with a chance in proportion to its weight. That costs about the same in a store of any size.
+Where hits are too rare for it to pay, the items are listed after all.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relive.episodes.filters import indexes
+from relive.episodes.filters.selection import Selection
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# What one candidate costs to check, in index entries scanned, and in distinct values walked.
+_ENTRIES_PER_CANDIDATE = 16
+_CANDIDATES_PER_VALUE = 2
+_MAX_ROUND = 50_000
+
+
+class Population(ABC):
+    """Numbered items with weights, reachable blind or by a list."""
+
+    def __init__(self, selection: Selection, rng: np.random.Generator) -> None:
+        self.selection, self.rng = selection, rng
+        self._effort = 0
+
+    @abstractmethod
+    def cost_of_listing(self) -> float:
+        """In candidates checked."""
+
+    @abstractmethod
+    def accepted(self, candidates: int) -> list[int]:
+        """Those kept of so many candidates: independent draws, each in proportion to weight."""
+
+    @abstractmethod
+    def listing(self) -> tuple[Sequence[int], Floats | None]:
+        """Every item, and the base-2 logarithms of their weights unless all are equal."""
+
+    def draw(self, wanted: int) -> Iterator[int]:
+        """Every item of positive weight in random order, cheaply for the first `wanted`."""
+        seen: set[int] = set()
+        candidates, spent = min(2 * wanted + 8, _MAX_ROUND), 0
+        while self._rejection_pays(spent + candidates):
+            before = len(seen)
+            for item in self.accepted(candidates):
+                if item not in seen:
+                    seen.add(item)
+                    yield item
+            spent += candidates
+            missing = wanted - len(seen) if len(seen) < wanted else len(seen)
+            expected = candidates * (missing + math.sqrt(missing)) / (len(seen) - before + 0.5)
+            candidates = int(min(expected + 8, 4 * spent, _MAX_ROUND))
+        items, log_weights = self.listing()
+        for index in shuffled(self.rng, len(items), log_weights):
+            if items[index] not in seen:
+                yield items[index]
+
+    def _rejection_pays(self, candidates: int) -> bool:
+        """Narrows the selection first, for about the same cost. The first round uses no index."""
+        selection = self.selection
+        if self.cost_of_listing() and selection.size > candidates >= 4 * self._effort:
+            selection.narrow_span(max(16, candidates // _CANDIDATES_PER_VALUE))
+            if self._effort:
+                entries = candidates * _ENTRIES_PER_CANDIDATE
+                selection.choose_index(min(entries, len(selection.span) // 2))
+            self._effort = candidates
+        return self.cost_of_listing() > candidates
+
+    def kept(self, items: Sequence[int], log_chances: Floats) -> list[int]:
+        lucky = self.rng.random(len(items)) < np.exp2(log_chances)
+        return [item for item, keep in zip(items, lucky, strict=True) if keep]
+
+
+def shuffled(rng: np.random.Generator, count: int, log_weights: Floats | None) -> Ints:
+    """The order of successive weighted draws, by the Gumbel trick, which cannot underflow."""
+    if log_weights is None:
+        return rng.permutation(count)
+    (positive,) = np.nonzero(log_weights > -np.inf)
+    relative = log_weights[positive] - log_weights.max(initial=-np.inf)
+    scores = relative * math.log(2) + rng.gumbel(size=len(positive))
+    return positive[np.argsort(-scores)]
+
+
+class Decay:
+    """Halves a weight for each `half_life` versions behind the newest; no version counts as it."""
+
+    def __init__(self, selection: Selection, half_life: float) -> None:
+        self._half_life, self._newest = half_life, indexes.newest_version(selection.tx)
+
+    def log_weights(self, versions: Sequence[int | None]) -> Floats:
+        ages = [0 if version is None else self._newest - version for version in versions]
+        return -np.array(ages, np.int64) / self._half_life
