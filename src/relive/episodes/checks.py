@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from relive.episodes import ranking
 from relive.episodes.database import fetching
 from relive.episodes.database.sql import Statement, among, constant, limited, param
 from relive.episodes.database.tables import (
@@ -24,7 +25,6 @@ from relive.episodes.draws.claims import holders
 from relive.episodes.encoding import keys, step_index
 from relive.episodes.encoding.records import header_of, step_id_key, summed
 from relive.episodes.rules import settings_from
-from relive.episodes.writes import ranking
 from relive.episodes.writes.appending import Totals
 from relive.errors import FormatError
 

@@ -9,10 +9,9 @@ from typing import Any, Self
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes import checks, rules
+from relive.episodes import checks, opening, rules
 from relive.episodes.aio import AsyncStore, Threads
 from relive.episodes.arguments import check_seed
-from relive.episodes.database import schema
 from relive.episodes.database.urls import backend_for
 from relive.episodes.episode import Episode
 from relive.episodes.filters.names import Names
@@ -63,7 +62,7 @@ class EpisodeStore(Writing, Reading, Drawing):
         self._pid = os.getpid()
         self._names, self._threads = Names(), Threads()
         backend = backend_for(url, read_only=read_only, durable=durable)
-        self._database = schema.open_store(backend, read_only)
+        self._database = opening.open_store(backend, read_only)
         try:
             if changes:
                 self._write(lambda tx: retention.configure(tx, self._names, self._rng, changes))
@@ -98,7 +97,7 @@ class EpisodeStore(Writing, Reading, Drawing):
         """
         if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
             raise ArgumentError("backup needs the path of a file, and cannot write to a URL.")
-        schema.back_up(self._database, Path(path).expanduser().absolute())
+        opening.back_up(self._database, Path(path).expanduser().absolute())
 
     def close(self) -> None:
         """Let go of the database. Every write that has returned is stored already."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from relive.episodes import ranking
 from relive.episodes.database import fetching
 from relive.episodes.database.sql import Insertion, Statement, among, constant, param
 from relive.episodes.database.tables import Bytes, claims, episodes, state
@@ -16,7 +17,6 @@ from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.records import MAX_ID_BYTES
 from relive.episodes.episode import Label
-from relive.episodes.writes import ranking
 from relive.errors import ArgumentError, CapacityError, IdError
 
 MAX_OPEN = 10_000

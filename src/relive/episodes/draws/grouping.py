@@ -91,7 +91,7 @@ class _Groups(Population):
 
     def _log_weights(self, ids: list[int], few: bool) -> Floats | None:
         weight, known = self._request.weight, Figures(self.selection, ids, few)
-        by_age = self._decay and self._decay.log_weights(known.newest_versions())
+        by_age = self._decay.log_weights(known.newest_versions()) if self._decay else None
         if weight is None:
             return by_age
         if isinstance(weight, str):

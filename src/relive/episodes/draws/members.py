@@ -72,7 +72,7 @@ def _through_the_index(
     pool, count = rng.permutation(np.sort(listed)).tolist(), min(3 * wanted, MAX_INTEGER)
     while pool:
         candidates, pool, count = pool[:count], pool[count:], max(96, 2 * count)
-        rewards = dict(selection.rows(REWARD, among=(SEQ, candidates)))
+        rewards: dict[int, float | None] = dict(selection.rows(REWARD, among=(SEQ, candidates)))
         yield from ((seq, rewards[seq]) for seq in candidates if seq in rewards)
 
 

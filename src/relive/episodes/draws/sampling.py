@@ -80,7 +80,7 @@ class Episodes(Population):
         return [row[0] for row in rows], self._log_weights(rows)
 
     def _log_weights(self, rows: list[Row]) -> Floats | None:
-        by_age = self._decay and self._decay.log_weights([row[1] for row in rows])
+        by_age = self._decay.log_weights([row[1] for row in rows]) if self._decay else None
         if self._weight is None:
             return by_age
         values = weights.as_column(self._weight, [row[2] for row in rows])
@@ -117,8 +117,9 @@ def _values(selection: Selection, field: Field) -> list[Any]:
     selection.narrow_span(64)
     limit, column = selection.size // _EPISODES_PER_VALUE, field.column
     if not column or (column in INDEXED and column not in REALS):
-        bounds = (0, 2) if column in FLAGS else (-MAX_INTEGER, MAX_INTEGER)
-        runs = indexes.runs(selection.tx, field, *(bounds if column else (b"", keys.ABSENT)), limit)
+        numbers = (0, 2) if column in FLAGS else (-MAX_INTEGER, MAX_INTEGER)
+        low, high = numbers if column else (b"", keys.ABSENT)
+        runs = indexes.runs(selection.tx, field, low, high, limit)
         if len(runs) < limit and all(column or keys.shortened(it.value) is it.value for it in runs):
             lacking = selection.having(field, None).for_listing().rows(limit=1)
             return [run.value for run in runs] + [None] * len(lacking)

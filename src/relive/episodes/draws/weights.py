@@ -1,6 +1,7 @@
 """What `weight=` means: a name, or a function from columns to weights."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from relive.episodes.database.transactions import Transaction
 from relive.episodes.draws.rejection import Floats
 from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
+from relive.episodes.filters.expressions import Name
 from relive.episodes.filters.fields import Field
 from relive.errors import ArgumentError
 
@@ -106,3 +108,16 @@ def upper_bound(tx: Transaction, source: Field) -> float:
     if indexes.runs(tx, source, keys.TRUE, keys.NAN, 1):
         greatest = max(greatest or 0, 1)
     return float(greatest) if greatest is not None and 0 < greatest < 1e308 else math.inf
+
+
+def check_weighting(weight: Any, half_life: Any) -> None:
+    is_function = callable(weight) and not isinstance(weight, Name)
+    if not (weight is None or isinstance(weight, str) or is_function):
+        raise ArgumentError(
+            f"weight must be a name or a function from columns to weights, not {weight!r:.60}."
+        )
+    is_span = isinstance(half_life, numbers.Real) and float(half_life) > 1e-9
+    if half_life is not None and not is_span:
+        raise ArgumentError(
+            f"half_life must be a number of versions over 0, not {half_life!r:.60}."
+        )

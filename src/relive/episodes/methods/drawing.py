@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from relive.episodes.arguments import capped, check_weighting
+from relive.episodes.arguments import capped
 from relive.episodes.database import fetching
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.draws import claims, grouping, sampling, uses, waiting
-from relive.episodes.draws.weights import Weight
+from relive.episodes.draws.weights import Weight, check_weighting
 from relive.episodes.encoding.records import id_key
 from relive.episodes.episode import Episode, Group, Label
 from relive.episodes.filters.parsing import Where

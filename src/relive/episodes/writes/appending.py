@@ -192,7 +192,8 @@ class StepLog:
 
     def _join(self, block: list[_Chunk], first: int) -> _Chunk:
         """Make one new chunk of the block's, from the `first` on."""
-        parts, data = block[first:], {}
+        parts = block[first:]
+        data: dict[int, bytes] = {}
         if parts[0].raw is None:
             bounds = {"first": parts[0].start, "last": parts[-1].start}
             data = dict(self._tx.rows(_DATA, id=self._id, **bounds))

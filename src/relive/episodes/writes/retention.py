@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from relive.episodes import ranking
 from relive.episodes.database import tables
 from relive.episodes.database.sql import Statement, param
 from relive.episodes.database.transactions import Transaction
@@ -20,7 +21,7 @@ from relive.episodes.filters.fields import Field
 from relive.episodes.filters.names import Names
 from relive.episodes.filters.selection import Selection
 from relive.episodes.rules import Best, Newest, Settings, settings_from
-from relive.episodes.writes import ranking, rows
+from relive.episodes.writes import rows
 
 _CONFIGURE = Statement(tables.state.update().values(retention=param("text", sa.Text())))
 

@@ -9,6 +9,7 @@ from operator import itemgetter
 
 import sqlalchemy as sa
 
+from relive.episodes import ranking
 from relive.episodes.database import tables
 from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Insertion, Statement, among, constant, param
@@ -18,7 +19,7 @@ from relive.episodes.encoding import keys
 from relive.episodes.encoding.blobs import Blob
 from relive.episodes.encoding.records import Body, Header, Record
 from relive.episodes.filters.names import MAX_NAMES
-from relive.episodes.writes import membership, ranking
+from relive.episodes.writes import membership
 
 _named = episodes.alias()
 THIS_EPISODE = sa.select(_named.c.seq).where(_named.c.id == param("id", Bytes)).scalar_subquery()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from relive.episodes import ranking
 from relive.episodes.database import fetching, tables
 from relive.episodes.database.sql import Statement, among, constant, param, statement
 from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes, groups
@@ -16,7 +17,7 @@ from relive.episodes.filters.names import Names
 from relive.episodes.filters.selection import Selection
 from relive.episodes.rules import Best, Newest, Settings, settings_from
 from relive.episodes.values import same
-from relive.episodes.writes import membership, ranking, retention, rows
+from relive.episodes.writes import membership, retention, rows
 from relive.episodes.writes.appending import StepLog
 from relive.errors import CapacityError, FieldError, IdError
 
@@ -173,7 +174,8 @@ class Writer:
         return changes
 
     def _save(self, edits: list[tuple[Columns, Columns]], fields: Columns) -> None:
-        tx, moves, left = self._tx, [], set()
+        tx, left = self._tx, set()
+        moves: list[membership.Move] = []
         renames = bool(fields["tags"]) or "task" in fields or "group" in fields
         for row, changes in edits:
             new = row | changes

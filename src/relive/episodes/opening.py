@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from relive.episodes.database import copying, tables
 from relive.episodes.database.backend import Backend
-from relive.episodes.database.migrations import STORE
 from relive.episodes.database.sql import Insertion
 from relive.episodes.database.sqlite import SQLite
 from relive.episodes.database.transactions import Database, Result, Transaction
+from relive.episodes.migrations import STORE
 from relive.errors import DataWarning, FormatError
 
 
@@ -47,10 +48,10 @@ def stored_version(tx: Transaction) -> int | None:
             "It was left as it is. Give the store an empty database or schema of its own."
         )
     rows = tx.execute("SELECT format FROM relive_state")
-    version: int = rows[0][0] if len(rows) == 1 else None
+    version: Any = rows[0][0] if len(rows) == 1 else None
     if not STORE.pending(version, name) and not found.issuperset(tables.metadata.tables):
         raise FormatError(f"{name} has lost some of a store's tables. Restore it from a copy.")
-    return version
+    return int(version)
 
 
 def _bring_up_to_date(tx: Transaction) -> None:
