@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
 from relive._extras import require
 from relive._tensors import Array
+from relive._threads import ThreadPool
 
 LONGEST_SIDE = 65500
 _FULL_COLOR_FROM = 95
@@ -76,6 +76,6 @@ def in_parallel(
         return [function(item) for item in items]
     shares = [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
     # Threads that end with the call cost little beside it, and a fork cannot strand them.
-    with ThreadPoolExecutor(count) as threads:
+    with ThreadPool(count) as threads:
         done = threads.map(lambda share: [function(item) for item in share], shares)
         return [result for share in done for result in share]
