@@ -23,6 +23,7 @@ TABLE = {"episode": [0, 0, 1, 1], "obs": [0, 1, 5, 6], "action": [1, None, 1, No
         ("dense_reward", [0.5, 0, 2, 0], "reward"),
         ("obs_after", [1, 2, 6, 7], "next_obs"),
         ("state_tp1", [1, 2, 6, 7], "next_obs"),
+        ("obs2", [1, 2, 6, 7], "next_obs"),
         ("user_message", list("wxyz"), "user_message"),
     ],
 )
@@ -71,12 +72,63 @@ def test_rows_that_seem_to_follow_each_other_are_mentioned():
     assert read_steps(table | {"obs": np.random.default_rng(0).random(50)})[1] == ""
 
 
+def test_a_count_that_starts_again_is_mentioned():
+    table = {"step": [0, 1, 2, 0, 1], "obs": [4, 0, 9, 1, 7], "action": [1] * 5}
+    assert "seem to follow each other" in read_steps(table)[1]
+    assert lengths(relive.read(table, episodic=False))[0] == 3
+    assert read_steps(table | {"step": [0, 1, 2, 3, 4]})[1] == ""
+
+
+def test_a_next_observation_that_was_stacked_into_obs_is_named():
+    table = {"s0": [1, 2, 3, 8], "a": [1] * 4, "s1": [2, 3, 4, 9], "done": [0, 0, 1, 1]}
+    assert 'columns={"obs": "s0", "next_obs": "s1"}' in read_steps(table)[1]
+    assert read_steps(table | {"s1": [5, 5, 7, 1]})[1] == ""
+    assert read_steps(table | {"s0": [0] * 4, "s1": [0] * 4})[1] == ""
+
+
+def test_agents_whose_rows_are_mixed_are_named():
+    table = {"episode": [0] * 4, "agent_id": [0, 1, 0, 1], "obs": [0, 5, 1, 6]}
+    assert 'columns={"stream": "agent_id"}' in read_steps(table)[1]
+    assert transitions(table, columns={"stream": "agent_id"}) == "0>1T 5>6T"
+    assert read_steps(table | {"agent_id": [3] * 4})[1] == ""
+
+
+def test_actions_that_lag_by_a_row_are_mentioned():
+    table = {"is_first": [1, 0, 0] * 2, "obs": np.arange(6), "action": [0, 0.5, 0.2] * 2}
+    assert "move them up by one row" in read_steps(table)[1]
+    assert "move them up" not in read_steps(table | {"action": [0, 0.0, 0.2] * 2})[1]
+
+
+def test_the_report_counts_breaks_that_only_next_obs_shows():
+    table = {"obs": [0, 1, 7, 8], "next_obs": [1, 2, 8, 9], "done": [0, 0, 0, 1]}
+    ends = {"terminated by done": 1, "cut where next_obs is not the next row's obs": 1}
+    assert relive.read_with_report(table)[1].ends == ends
+
+
+@pytest.mark.parametrize("last", ["6,3,7,2", "Total,,7,"])
+def test_totals_that_cannot_be_a_step_are_refused_as_totals(last, tmp_path):
+    path = saved(tmp_path, "obs,action,reward,done", "1,1,2,1", "2,1,1,0", "3,1,4,1", last)
+    with pytest.raises(relive.FormatError, match=r"line 5 holds the sums.*delete it"):
+        relive.read(path)
+
+
+def test_a_row_of_means_is_mentioned(tmp_path):
+    lines = ["obs,action,reward", "1,1,1", "2,0,2", "4,1,1", "7,1,1"]
+    assert "line 6 holds the sums" in read_steps(saved(tmp_path, *lines, "3.5,0.75,1.25"))[1]
+    assert read_steps(saved(tmp_path, *lines))[1] == ""
+
+
+def test_a_dotted_name_that_is_absent_shows_those_that_there_are():
+    with pytest.raises(relive.ArgumentError, match=r"Its columns are 'obs', 'obs\.a'"):
+        relive.read({"obs": {"a": [1]}}, columns={"obs": "obs.b"})
+
+
 def test_a_row_of_totals_is_left_out_or_mentioned(tmp_path):
     lines = ["episode,step,obs,action,reward,next_obs,done", "1,0,1,1,2,2,1", "2,0,2,1,3,3,1"]
     steps, said = read_steps(saved(tmp_path, *lines, "Total,0,3,2,5,5,2"))
     assert (steps["reward"], said) == ([2, 3], "Left out rows of totals: 1.")
     said = read_steps(saved(tmp_path, "obs,action,reward", "1,1,2", "2,1,3", "3,2,5"))[1]
-    assert "line 4 holds the sums of the rows above it" in said
+    assert "line 4 holds the sums or the means of the rows above it" in said
 
 
 @pytest.mark.parametrize(

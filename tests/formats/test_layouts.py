@@ -120,6 +120,81 @@ def test_torchrl_has_what_follows_a_step_under_next(form, tmp_path):
     assert "TorchRL" in report.layouts
 
 
+def test_a_batch_of_torchrls_collector_has_an_id_for_each_step():
+    batch = {name: np.reshape(cells, (1, 4, 1)) for name, cells in TORCHRL.items()}
+    buffer, report = relive.read_with_report(
+        batch | {"collector/traj_ids": np.array([[0, 0, 2, 2]])}
+    )
+    assert (lengths(buffer), len(report.lines())) == ([2, 2], 1)
+
+
+@pytest.mark.parametrize("prefix", ["steps/", "steps.", "data/"])
+def test_columns_may_be_within_one_group(prefix, tmp_path):
+    table = {prefix + name: cells for name, cells in RLDS.items()}
+    pd.DataFrame(table).to_csv(tmp_path / "log.csv")
+    for source in (table, tmp_path / "log.csv"):
+        assert transitions(source) == "0>1 1>2T 7>8 8>9X"
+        ends = {"terminated by is_terminal": 1, "truncated by is_last": 1}
+        assert relive.read_with_report(source)[1].ends == ends
+    columns = {"obs": f"{prefix}observation", "start": f"{prefix}is_first"}
+    assert transitions(table, columns=columns) == "0>1 1>2T 7>8 8>9T"
+
+
+@pytest.mark.parametrize("extents", [{"meta/episode_ends": [2, 6]}, {"traj_lengths": [2, 4]}])
+def test_flat_arrays_may_come_with_the_extents_of_episodes(extents):
+    table = {"states": OBS, "actions": [1] * 6, **extents}
+    assert transitions(table, transitions=False) == "0 1T 2 7 8 9T"
+    assert "does not have a row for each step" in read_steps(table | {"dones": [0] * 6})[1]
+    assert (
+        "does not have a row" in read_steps({"states": OBS[1:], "actions": OBS[1:], **extents})[1]
+    )
+
+
+LISTS = [
+    {"seed": 5, "obs": [[0.0], [1], [2]], "action": [1, 1], "reward": [3, 4], "terminated": True},
+    {"seed": 6, "obs": [[7.0], [8]], "action": [1], "reward": [5], "terminated": False},
+]
+NESTED = [
+    {
+        "seed": seed,
+        "steps": pd.DataFrame(RLDS | {"reward": [3, 4, 0, 5, 0, 0]})[rows].to_dict("records"),
+    }
+    for seed, rows in ((5, slice(3)), (6, slice(3, 5)))
+]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "json", "wrapped", "parquet", "pandas", "arrow"])
+@pytest.mark.parametrize("rows", [LISTS, NESTED], ids=["lists", "steps"])
+def test_a_row_may_be_a_whole_episode(rows, form, tmp_path):
+    source = tmp_path / "log"
+    if form == "parquet":
+        parquet.write_table(pa.Table.from_pylist(rows), source, row_group_size=1)
+    elif form == "wrapped":
+        source.write_text(json.dumps({"runs": rows}))
+    elif "json" in form:
+        source.write_text(json.dumps(rows) if form == "json" else "\n".join(map(json.dumps, rows)))
+    else:
+        source = pd.DataFrame(rows) if form == "pandas" else pa.Table.from_pylist(rows)
+    assert transitions(source) == "0>1 1>2T 7>8X"
+    steps, _ = read_steps(source)
+    assert (steps["reward"], steps["seed"]) == ([3, 4, 5], [5, 5, 6])
+
+
+def test_episodes_in_rows_keep_their_dtypes_and_one_ragged_column_is_still_a_fault():
+    cells = [np.ones(2, "f4"), np.ones(3, "f4")]
+    table = pa.table({"obs": cells, "action": cells})
+    assert relive.read(table).fields["obs"].dtype == np.float32
+    for source in (table.append_column("reward", [[0, 1]]), table.append_column("step", [[0, 1]])):
+        with pytest.raises(relive.FormatError, match="holds a list of 3, not a list of 2"):
+            relive.read(source)
+
+
+@pytest.mark.parametrize("group", ["", "episode", "data/ep_"])
+def test_the_groups_of_episodes_have_many_names(group, tmp_path):
+    arrays = {f"{group}{i}/obs": [i, i + 1] for i in (10, 2)}
+    assert transitions(hdf5(tmp_path / "log.h5", arrays)) == "2>3T 10>11T"
+
+
 GRID = np.array([[0, 1, 2, 3], [7, 8, 9, 10]], np.float32)[..., None]
 ACTED = {"actions": np.ones((2, 3, 1)), "rewards": np.ones((2, 3))}
 ENDS = np.array([[0, 1, 0], [0, 0, 1]])

@@ -227,9 +227,7 @@ def _untransformed(
 ) -> _Data:
     if is_frame(path):
         report.format = "table"
-        return _Data(
-            "steps", steps_of_files([[frames.read(path, options, report)]], options, report)
-        )
+        return _Data("steps", steps_of_files([frames.read(path, options, report)], options, report))
     stored = stored_kind(path)
     found = None if stored else find(path, format, options.mapping, report)
     columns = log_columns(options.mapping.given)

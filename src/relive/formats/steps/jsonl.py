@@ -1,7 +1,7 @@
 """JSON with an object for each step, and the tables of pandas' `to_json`."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice, tee
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import MAX_KEYS, Table
+from relive.formats.tables.episode_rows import are_episodes, table_of_episode
 from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping, listed
 from relive.formats.tables.options import Options
 
@@ -27,18 +28,34 @@ def claims(probe: Probe) -> bool:
 
 
 def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
-    source, mapping = probe.source, options.mapping
+    tried, records = tee(_objects(probe.source, options.mapping, report))
+    if are_episodes((record.value for record in tried), options):
+        return (table_of_episode(record.value, record.where, options, report) for record in records)
+    return _tables(records, probe.source, options.mapping)
+
+
+def _objects(source: Source, mapping: ColumnMapping, report: Report) -> Iterator[Record]:
+    """The file's records, or the rows within its only one."""
+    records = json_records(source)
+    first = list(islice(records, 2))
+    if len(first) == 1:
+        rows = enumerate(_rows_of(first[0], mapping, report))
+        first = [first[0]._replace(value=row, item=item) for item, row in rows]
+    for record in chain(first, records):
+        if not isinstance(record.value, dict):
+            raise FormatError(
+                f"{record.where} is not a JSON object. Write each step as one, such as "
+                '{"obs": [0.5], "action": 1, "reward": 0}.'
+            )
+        yield record
+
+
+def _tables(records: Iterator[Record], source: Source, mapping: ColumnMapping) -> Iterator[Table]:
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
-    for record in json_records(source):
-        for row in _rows_of(record, mapping, report) if not lines else [record.value]:
-            if not isinstance(row, dict):
-                raise FormatError(
-                    f"{record.where} is not a JSON object. Write each step as one, such as "
-                    '{"obs": [0.5], "action": 1, "reward": 0}.'
-                )
-            rows.append(row)
-            lines.append(record.line)
+    for record in records:
+        rows.append(record.value)
+        lines.append(record.line)
         if len(rows) >= _ROWS_AT_ONCE or (len(rows) % 16 == 0 and _is_heavy(rows)):
             yield _table(source, mapping, rows, lines)
             rows, lines = [], []

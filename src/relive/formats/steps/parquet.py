@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from relive.formats.files.progress import Bar
 from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.steps import rllib
-from relive.formats.tables.arrow import batch_table
+from relive.formats.tables.arrow import batch_table, rows_of
 from relive.formats.tables.columns import Array, Table
+from relive.formats.tables.episode_rows import are_episodes, table_of_episode
 from relive.formats.tables.export import Export
 from relive.formats.tables.manifest import mapping_for
 from relive.formats.tables.options import Options
@@ -33,6 +35,14 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
                 schema, batches = batches_of(file)
                 manifest = (schema.metadata or {}).get(MANIFEST_KEY, b"").decode(errors="replace")
                 mapping = mapping_for(manifest, source, mapping)
+                first = list(islice(batches, 2))
+                batches = chain(first, batches)
+                if not manifest and are_episodes(rows_of(first, mapping), options):
+                    for number, row in enumerate(rows_of(batches, mapping)):
+                        yield table_of_episode(row, f"{source}, row {number}", options, report)
+                        bar.advance()
+                    return
+                del first
                 rows, empty = 0, pa.RecordBatch.from_pylist([], schema)
                 yield batch_table(empty, str(source), mapping, rows, manifest or None)
                 for batch in batches:

@@ -15,7 +15,7 @@ from relive.formats.tables.columns import Table
 from relive.formats.tables.mapping import ESSENTIAL, listed
 from relive.formats.tables.options import Options
 
-_EPISODE = re.compile(r"(data/)?(demo|traj|trajectory|episode)_[0-9]+")
+_EPISODE = re.compile(r"(data/)?((demo|traj|trajectory|episode|ep|rollout)[_-]?)?[0-9]+")
 
 
 def claims(probe: Probe) -> bool:

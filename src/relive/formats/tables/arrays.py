@@ -1,5 +1,6 @@
 """A table from named arrays, which may differ in length."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +11,12 @@ from relive._trees import KeyPath, dotted, leaves, nest
 from relive.errors import FormatError
 from relive.formats.files.sources import blamed
 from relive.formats.report import Report
-from relive.formats.tables.cells import from_array, from_values
+from relive.formats.tables.cells import Use, from_array, from_values
 from relive.formats.tables.columns import Column, Table
-from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping
+from relive.formats.tables.mapping import ESSENTIAL, FLAGS, ColumnMapping, key_of
 from relive.formats.tables.options import Options
+
+_EXTENTS = re.compile(r"(episode|ep|traj|trajectory|path)(len|length|end)s?")
 
 
 def table_of(
@@ -33,7 +36,9 @@ def table_of(
     for path, value in leaves({str(name): value for name, value in given.items()}):
         path = tuple("/".join(map(str, path)).split("/")) if split else path
         use = mapping.use(dotted(path))
-        if isinstance(value, list):
+        if isinstance(value, Column):
+            columns[path] = value
+        elif isinstance(value, list):
             columns[path] = from_values(value, use)
         elif np.ndim(value):
             columns[path] = from_array(np.asarray(value), use)
@@ -44,20 +49,25 @@ def table_of(
     lengths = Counter(len(columns[path]) for path in counted)
     rows = lengths.most_common(1)[0][0] if lengths else 0
     by_episode = is_episode
+    is_marked = "episode" in mapping.given or not {*FLAGS, "episode"}.isdisjoint(roles.values())
     for path, column in list(columns.items()):
         if len(column) == rows:
             continue
         has_final = roles[path] == "obs" and len(column) == rows + 1 and not column.fault
         if has_final and (is_episode or _is_one_episode(columns, roles)):
-            columns[path] = Column.of(column.values[:-1])
+            columns[path] = column.repeated(np.arange(rows))
             if options.transitions:
-                columns[f"next_{path[0]}", *path[1:]] = Column.of(column.values[1:])
+                columns[f"next_{path[0]}", *path[1:]] = column.repeated(np.arange(rows) + 1)
             by_episode |= not options.transitions
         elif roles[path] in (*ESSENTIAL, "next_obs", "done", "terminated", "truncated"):
             raise FormatError(
                 f"{origin}: '{dotted(path)}' has {len(column):,} rows, and not {rows:,}. "
                 "Give it a row for each step."
             )
+        elif not is_marked and (ids := _episode_ids(str(path[-1]), column, rows)) is not None:
+            report.recognise(f"episodes by {dotted(path)}")
+            columns["episode",], is_marked = ids, True
+            del columns[path]
         else:
             report.note(f"Left out '{dotted(path)}': it does not have a row for each step.")
             del columns[path]
@@ -72,6 +82,17 @@ def _role(path: KeyPath, mapping: ColumnMapping) -> str | None:
     """The field that `columns=` gives this array or a group above it, or else the usual one."""
     named = (mapping.field_of(dotted(path[:depth])) for depth in range(len(path), 1, -1))
     return next(filter(None, named), mapping.role(str(path[0])))
+
+
+def _episode_ids(name: str, column: Column, rows: int) -> Column | None:
+    """Each row's episode, if `column` has the episodes' lengths or ends and they cover `rows`."""
+    values, match = column.values, _EXTENTS.fullmatch(key_of(name))
+    if not match or values.ndim != 1 or values.dtype.kind not in "iu":
+        return None
+    lengths = np.diff(values.astype(int), prepend=0) if match[2] == "end" else values.astype(int)
+    if lengths.sum() != rows or ((lengths < 0) | (lengths > rows)).any():
+        return None
+    return from_array(np.repeat(np.arange(len(lengths)), lengths), Use.LABEL)
 
 
 def _is_one_episode(columns: dict[KeyPath, Column], roles: dict[Any, str | None]) -> bool:

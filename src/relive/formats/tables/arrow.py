@@ -1,5 +1,6 @@
 """Columns from Arrow's arrays. PyArrow is imported only once there is one."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relive.formats.tables.cells import Use, Uses, from_array, from_values, ragged
@@ -84,6 +85,24 @@ def _nested(array: Any, uses: dict[str, Uses]) -> Column:
     if fault := ragged(lengths, lambda row: column_of(array[row : row + 1])):
         return Column.faulty(len(array), fault)
     return column_of(array.flatten()).grouped(len(array), int(lengths[0]))
+
+
+def rows_of(batches: Iterable[Any], mapping: ColumnMapping) -> Iterator[dict[str, Any]]:
+    """Each row, with a column of its items for each list in it, so that they keep their dtype."""
+    import pyarrow as pa
+
+    def value(cell: Any, name: str) -> Any:
+        if cell.is_valid and isinstance(cell, pa.ListScalar):
+            is_steps = pa.types.is_struct(cell.values.type) and mapping.role(name) is None
+            uses = {f.name: mapping.use(f.name) for f in cell.values.type} if is_steps else None
+            return column_of(cell.values, uses or mapping.use(name))
+        if cell.is_valid and isinstance(cell, pa.StructScalar):
+            return {key: value(part, f"{name}.{key}") for key, part in cell.items()}
+        return cell.as_py()
+
+    for batch in batches:
+        for cells in zip(*batch.columns, strict=True):
+            yield {n: value(cell, n) for n, cell in zip(batch.schema.names, cells, strict=True)}
 
 
 def batch_table(

@@ -3,7 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from relive._trees import leaves
 from relive.errors import FormatError
 from relive.formats.report import Report
+from relive.formats.tables.boundaries import Segments
 from relive.formats.tables.columns import Array, Column, Table
 from relive.formats.tables.mapping import ESSENTIAL, FLAGS, Selection, listed, usual_role
 from relive.formats.tables.options import Options
@@ -28,13 +31,15 @@ def _words(pattern: str) -> re.Pattern[str]:
 _FLAG_WORDS = {
     "truncated": _words("truncat(e|ed|ion)|time ?out|timed out|time ?limit"),
     "terminated": _words("terminal|terminat(e|ed|ion)|absorbing"),
-    "done": _words("done|end|ended|finished|game ?over|last|final|reset"),
+    "done": _words("^d$|done|end|ended|finished|game ?over|last|final|reset"),
 }
 _OTHER_ENDS = _words("not ?done|non ?terminal|mask|discount|step type|continue|cont|alive")
 _REWARD, _GAIN = _words("reward|rew|rwd"), _words("score|return|gain|payoff|cost|reinforcement")
 _STATE, _NEXT = _words("obs|observation|state"), _words("next|new|prime|final|terminal|after|tp1")
 _PAST = _words("prev|previous|last (action|reward|obs)")
 _EPISODE = _words("episode|ep|traj|trajectory|demo|rollout|trial|run|game|session")
+_SECOND = re.compile("[a-z]+ ?[12]")
+_STREAM = re.compile("(agent|player|worker|actor|environment)( id| idx| index)?")
 _MESSAGE = _words(
     "message|content|text|prompt|completion|response|reply|answer|question|conversation|dialog"
     "|dialogue|transcript|turn|thought|instruction|input|output"
@@ -62,13 +67,14 @@ def mention_look_alikes(
         if other.startswith("next_") and other[5:] in others and "next_obs" in used:
             continue  # It is the next value of another field.
         for name, column in table.columns[other].leaves(other).items():
-            role = _likely_role(name, column, has_ends, "reward" in used)
+            role = _likely_role(name, column, has_ends, used)
             if role is not None and options.mapping.given.get(role) != []:
                 found.setdefault(role, []).append(name)
     meanings = {
         "reward": "a reward",
         "next_obs": "a next observation",
         "episode": "an episode's id",
+        "stream": "the id of agents whose rows are mixed",
     }
     for role, names in found.items():
         if role == "other ends":
@@ -87,19 +93,25 @@ def mention_look_alikes(
         )
 
 
-def _likely_role(name: str, column: Column, has_ends: bool, has_reward: bool) -> str | None:
+def _likely_role(
+    name: str, column: Column, has_ends: bool, used: Mapping[str, Selection]
+) -> str | None:
     words = _spaced(name)
     if column.missing.all() or _PAST.search(words):
         return None
     if _STATE.search(words) and (_NEXT.search(words) or usual_role(name) == "next_obs"):
         return "next_obs"
+    if usual_role(name) == "obs" and _SECOND.fullmatch(words) and "next_obs" not in used:
+        return "next_obs"
+    if has_ends and "stream" not in used and _STREAM.fullmatch(words) and _alternates(column):
+        return "stream"
     if not has_ends and _EPISODE.search(words) and not _REWARD.search(words):
         is_id = column.is_text or column.values.dtype.kind in "iu"
         if is_id and column.values.ndim == 1 and not _FLAG_WORDS["done"].search(words):
             return "episode"
     if column.is_text:
         return "message" if _MESSAGE.search(words) else None
-    if _REWARD.search(words) or (not has_reward and _GAIN.search(words)):
+    if _REWARD.search(words) or ("reward" not in used and _GAIN.search(words)):
         return "reward"
     if column.values.size != len(column):
         return None
@@ -108,6 +120,13 @@ def _likely_role(name: str, column: Column, has_ends: bool, has_reward: bool) ->
     roles = (role for role, pattern in _FLAG_WORDS.items() if pattern.search(words))
     role = next(roles, usual_role(name))
     return role if role in FLAGS and np.isin(column.values, (0, 1)).all() else None
+
+
+def _alternates(column: Column) -> bool:
+    ids = column.values[:_ROWS_TO_COMPARE]
+    return (
+        ids.ndim == 1 and ids.dtype.kind in "iu" and bool(2 * np.sum(np.diff(ids) != 0) > len(ids))
+    )
 
 
 def has_messages(table: Table) -> bool:
@@ -121,22 +140,15 @@ def has_messages(table: Table) -> bool:
     )
 
 
-def mention_sequence(table: Table, values: Mapping[str, Any], report: Report) -> None:
-    """Say if rows that were taken to be unrelated seem to follow each other."""
+def follow_each_other(values: Mapping[str, Any]) -> bool:
+    """Whether observations are much nearer to the next one than to their mean."""
     if not {"obs", "action"} <= values.keys():
-        return
+        return False
     obs = next(leaves(values["obs"]))[1][:_ROWS_TO_COMPARE]
     if len(obs) < 8 or obs.dtype.kind not in "iuf":
-        return
+        return False
     obs = np.nan_to_num(obs.reshape(len(obs), -1)[:, :256].astype(float), posinf=0, neginf=0)
-    to_next, to_mean = np.abs(np.diff(obs, axis=0)).mean(), np.abs(obs - obs.mean(axis=0)).mean()
-    if 2 * to_next < to_mean:
-        report.note(
-            f"{table.name} has no episode ids and no end flags, so each row became an episode, "
-            "though the observations seem to follow each other. Name the ids, as in "
-            'columns={"episode": "run"}, or pass episodic=False for one stream. If the rows are '
-            'unrelated, pass columns={"episode": None}.'
-        )
+    return bool(2 * np.abs(np.diff(obs, axis=0)).mean() < np.abs(obs - obs.mean(axis=0)).mean())
 
 
 def refuse_text(
@@ -181,21 +193,70 @@ def mention_dropped(
     report.note(f"A last row gives only the final observation. To make it a step, pass {remedy}.")
 
 
-def mention_totals(
-    table: Table, used: Mapping[str, Selection], rows: Array, report: Report
+def mention_lagging(
+    table: Table, used: Mapping[str, Selection], segments: Segments, report: Report
 ) -> None:
-    """Say if the last row holds the sums of the others, in the reward and elsewhere."""
+    """Say if only the first action of each episode is padding, as in Dreamer's and DrQ's files."""
+    actions = [c.values for c in _main_columns(table, used, "action") if c.values.dtype.kind == "f"]
+    if not actions or "next_obs" in used or len(segments.final_rows) < 2:
+        return
+    firsts = segments.rows[np.append(True, segments.ends[:-1])]
+    later = np.setdiff1d(segments.rows[:_ROWS_TO_COMPARE], firsts)
+    if len(later) and not any(action[firsts].any() for action in actions):
+        acted = (action[later].reshape(len(later), -1).any(axis=1) for action in actions)
+        if reduce(np.logical_or, acted).all():
+            report.note(
+                "The action is 0 in each episode's first row, and only there. If a row holds the "
+                "action and the reward that led to its observation, move them up by one row."
+            )
 
-    def is_sum(column: Column) -> bool:
-        if column.values.ndim != 1 or column.values.dtype.kind not in "iuf":
+
+def mention_halves(table: Table, used: Mapping[str, Selection], report: Report) -> None:
+    """Say if the second of an observation's two columns is the next row's first, as in s0, s1."""
+    names = used["obs"].names if "obs" in used and "next_obs" not in used else []
+    parts = [table.columns[name].values[:_ROWS_TO_COMPARE] for name in names]
+    if len(parts) != 2 or parts[0].shape != parts[1].shape or len(table) < 3:
+        return
+    now, then = parts
+    if np.mean(then[:-1] == now[1:]) > 0.5 + np.mean(then == now) / 2:
+        report.note(
+            f"'{names[1]}' looks like a next observation, and was not used as one. To use it, pass "
+            f"columns={json.dumps({'obs': names[0], 'next_obs': names[1]}, ensure_ascii=False)}."
+        )
+
+
+@contextmanager
+def minding_totals(
+    table: Table, used: Mapping[str, Selection], rows: Array, report: Report
+) -> Iterator[None]:
+    """Say, in the warning or in an error, if the last row sums up the others."""
+
+    def sums_up(column: Column) -> bool:
+        if column.values.ndim != 1 or column.values.dtype.kind not in "iuf" or len(rows) < 3:
             return False
         above, last = column.values[rows[:-1]], column.values[rows[-1]]
-        return bool(last and np.count_nonzero(above) > 1 and np.isclose(above.sum(), last, 1e-6, 0))
+        is_sum = np.count_nonzero(above) > 1 and np.isclose(above.sum(), last, 1e-6, 0)
+        is_mean = last % 1 and last not in above and np.isclose(above.mean(), last, 1e-6, 0)
+        return bool(last and (is_sum or is_mean))
 
-    if any(map(is_sum, _main_columns(table, used, "reward"))):
-        columns = _main_columns(table, used, *ESSENTIAL)
-        if 2 * sum(is_sum(c) or c.missing[rows[-1]] for c in columns) > max(len(columns), 2):
-            report.note(
-                f"{table.where(rows[-1])} holds the sums of the rows above it, and was read as a "
-                "step. If it is a spreadsheet's totals, delete it."
-            )
+    def fits(column: Column) -> bool:
+        is_label = column.fault is not None and column.fault.row == rows[-1]
+        return is_label or column.missing[rows[-1]] or sums_up(column)
+
+    columns = _main_columns(table, used, *ESSENTIAL)
+    with np.errstate(all="ignore"):
+        is_totals = any(map(sums_up, _main_columns(table, used, "reward")))
+        is_totals = is_totals and 2 * sum(map(fits, columns)) > max(len(columns), 2)
+    del columns  # Their memory is freed as they are read.
+    if not is_totals:
+        yield
+        return
+    doubt = (
+        f"{table.where(rows[-1])} holds the sums or the means of the rows above it. If it is a "
+        "spreadsheet's totals, and no step, delete it."
+    )
+    report.note(doubt)
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{doubt} {error}") from None

@@ -8,7 +8,7 @@ from relive._trees import leaves, nest
 from relive.errors import FormatError
 from relive.formats.files.sources import natural_order
 from relive.formats.report import Report
-from relive.formats.tables.cells import Use, from_values, unlabelled
+from relive.formats.tables.cells import Use, from_array, from_values, unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
 from relive.formats.tables.manifest import MANIFEST_COLUMN
 from relive.formats.tables.mapping import ESSENTIAL, ORDERING, Selection
@@ -44,6 +44,8 @@ class Fields:
         if rows is not None:
             self._require(field, name, column.missing, rows)
         self._report.use(field, name)
+        if ORDERING.get(field) is Use.LABEL and column.labels is None:  # It was part of another.
+            return from_array(column.values, Use.LABEL)
         return Column(column.values.reshape(-1), column.missing, labels=column.labels)
 
     def flag(self, field: str, selection: Selection, rows: Array) -> Array:

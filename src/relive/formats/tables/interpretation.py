@@ -32,7 +32,19 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
     if not len(rows):
         raise FormatError(f"{table.name} holds no rows.")
     chosen, last_marker = _choose(table, options, report)
-    checks.mention_totals(table, chosen, rows, report)
+    with checks.minding_totals(table, chosen, rows, report):
+        checks.mention_halves(table, chosen, report)
+        return _steps(table, rows, chosen, last_marker, options, report)
+
+
+def _steps(
+    table: Table,
+    rows: Array,
+    chosen: dict[str, Selection],
+    last_marker: str,
+    options: Options,
+    report: Report,
+) -> Steps:
     fields = Fields(table, report)
     flags = {role: fields.flag(role, chosen.pop(role), rows) for role in FLAGS if role in chosen}
     by_file = options.episodic and "next_obs" not in chosen and layouts.named_as_episodes(table)
@@ -46,7 +58,8 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
     }
     idle = _idle(table, fields, chosen)
     last = fields.flag(last_marker, Selection([last_marker]), rows) if last_marker else None
-    if last is not None and key_of(last_marker) == _RLDS_LAST and "next_obs" not in chosen:
+    is_rlds = key_of(last_marker) == _RLDS_LAST
+    if last is not None and is_rlds and "next_obs" not in chosen:
         idle |= last
     step = order.get("step")
     has_obs = "obs" in chosen and not all(table.columns[n].is_text for n in chosen["obs"].names)
@@ -69,19 +82,19 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
         )
     ends = segments.ends
     dropped = segments.final_rows[segments.final_rows != segments.rows[ends]]
-    is_rlds = key_of(last_marker) == _RLDS_LAST
     remedy = f'columns={{"done": "{last_marker}"}} and ' * is_rlds + "transitions=False"
     checks.mention_dropped(table, chosen, dropped, remedy, report)
+    checks.mention_lagging(table, chosen, segments, report)
     values = _values(table, fields, chosen, segments, markers.needs_successor)
     checks.refuse_text(table, fields.texts, values, options)
-    _count_ends(segments, flags, report)
+    _count_ends(segments, flags if last is None else {**flags, last_marker: last}, report)
     values |= {"terminated": segments.terminated, "truncated": segments.truncated}
     return Steps(values, np.cumsum(ends) - ends, np.zeros(len(ends), bool), table.name)
 
 
 def _choose(table: Table, options: Options, report: Report) -> tuple[dict[str, Selection], str]:
     """The columns of each field and role, and that which marks last rows, if there is one."""
-    chosen, others = options.mapping.choose(table.columns, table.name)
+    chosen, others = options.mapping.choose(table)
     if not options.mapping.given and not chosen.keys() & ESSENTIAL:
         raise FormatError(
             f"{table.name} has no column with a usual name for observations, actions or rewards. "
@@ -125,14 +138,13 @@ def _last_marker(chosen: dict[str, Selection], others: list[str], report: Report
 def _count_ends(segments: boundaries.Segments, flags: dict[str, Array], report: Report) -> None:
     ends = segments.ends
     terminated, unexplained = segments.terminated[ends], np.ones(len(segments.final_rows), bool)
-    for role in ("truncated", "terminated", "done"):
-        if role in flags:
-            is_set = flags[role][segments.rows[ends]] | flags[role][segments.final_rows]
-            is_set &= unexplained & ~(terminated & (role == "truncated"))
-            how = f"by {report.columns[role][-1]}"
-            report.end(f"terminated {how}", np.count_nonzero(is_set & terminated))
-            report.end(f"truncated {how}", np.count_nonzero(is_set & ~terminated))
-            unexplained &= ~is_set
+    for role in sorted((role for role in flags if role != "start"), key=lambda r: r != "truncated"):
+        is_set = flags[role][segments.rows[ends]] | flags[role][segments.final_rows]
+        is_set &= unexplained & ~(terminated & (role == "truncated"))
+        how = f"by {report.columns[role][-1]}"
+        report.end(f"terminated {how}", np.count_nonzero(is_set & terminated))
+        report.end(f"truncated {how}", np.count_nonzero(is_set & ~terminated))
+        unexplained &= ~is_set
     report.end("terminated without a flag", np.count_nonzero(unexplained & terminated))
     report.end("truncated without a flag", np.count_nonzero(unexplained & ~terminated))
 
@@ -218,20 +230,29 @@ def _row_for_row(
         report.note(f"time_limit was not used: {table.name} has no episode ids and no flags.")
     cut = np.append(np.diff(table.file_of_each_row()[rows]) != 0, False)
     values: dict[str, Any] = {}
+    is_counted = False
     for field, selection in chosen.items():
         if (value := fields.read(field, selection, rows)) is not None:
             ordering = field in ORDERING and selection.names[0].lower() not in chosen
             values[selection.names[0].lower() if ordering else field] = value = take(value, rows)
             if field == "step" and np.ndim(value) == 1:
-                cut[:-1] |= (value[1:] < value[:-1]) & (value[1:] == value.min())
+                restarts = (value[1:] < value[:-1]) & (value[1:] == value.min())
+                cut[:-1] |= restarts
+                is_counted = restarts.any() and (cut[:-1] | (value[1:] > value[:-1])).all()
     checks.refuse_text(table, fields.texts, values, options)
     if not values:
         raise FormatError(f"{table.name} has no column of numbers.")
     for field in [field for field in values if f"next_{field}" in values]:
         values[field], values[f"next_{field}"] = matched(values[field], values[f"next_{field}"])
     if options.episodic and "next_obs" not in values:
-        if options.mapping.given.get("episode") != []:
-            checks.mention_sequence(table, values, report)
+        is_told = options.mapping.given.get("episode") == []
+        if not is_told and (is_counted or checks.follow_each_other(values)):
+            report.note(
+                f"{table.name} has no episode ids and no end flags, so each row became an episode, "
+                "though the rows seem to follow each other. Name the ids, as in "
+                'columns={"episode": "run"}, or pass episodic=False for one stream. If the rows '
+                'are unrelated, pass columns={"episode": None}.'
+            )
         report.end("of one row each, as in a bandit log", len(rows))
         values |= {"terminated": np.ones_like(cut), "truncated": np.zeros_like(cut)}
         return Steps(values, np.arange(len(rows)), np.zeros_like(cut), table.name)

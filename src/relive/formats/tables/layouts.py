@@ -11,21 +11,51 @@ import numpy as np
 from relive.formats.report import Report
 from relive.formats.tables.columns import Array, Column, Table
 from relive.formats.tables.literals import is_totals
-from relive.formats.tables.mapping import FLAGS, ColumnMapping, is_index, listed, usual_role
+from relive.formats.tables.mapping import (
+    ESSENTIAL,
+    FLAGS,
+    ColumnMapping,
+    is_index,
+    listed,
+    usual_role,
+)
 from relive.formats.tables.options import Options
 from relive.formats.tables.unfolding import unfolded
 
 _NEXT = re.compile(r"next([._/])(.+)", re.I)
-_EPISODE_FILE = re.compile(r"(.*[\W_])?(episode|ep|demo|traj|trajectory)[\W_]?\d+(\.\w+)*", re.I)
+_EPISODE_FILE = re.compile(
+    r"(.*[\W_])?(episode|ep|demo|traj|trajectory)[\W_]?\d+(_\d+)?(\.\w+)*", re.I
+)
+_WRAPPER = re.compile(r"(steps|data)[./]", re.I)
 
 
 def by_step(table: Table, options: Options, report: Report) -> Table:
     """One file's table with a row for each step, and a column for each thing with a meaning."""
     if not len(table):
         return table
+    _unwrap(table, options.mapping, report)
     _use_next(table, options.mapping, report)
     _lift_named(table, options.mapping)
     return table if table.by_episode else unfolded(table, options, report)
+
+
+def _unwrap(table: Table, mapping: ColumnMapping, report: Report) -> None:
+    """Take the columns from under `steps` or `data`, unless `columns=` looks for them there."""
+    patterns = [pattern for patterns in mapping.given.values() for pattern in patterns]
+    if any(map(_WRAPPER.match, patterns)) or set(map(mapping.role, table.columns)) & {*ESSENTIAL}:
+        return
+    inner = {
+        name: name[match.end() :]
+        for name, (holder, key) in table.parts().items()
+        if (match := _WRAPPER.match(name))
+        and (holder is table.columns or name[match.end() :] == key)
+    }
+    names = [*inner.values(), *table.columns]
+    if len(set(names)) == len(names) and set(map(mapping.role, names)) & {*ESSENTIAL}:
+        report.recognise("within one group")
+        for name, bare in inner.items():
+            table.lift(name)
+            table.columns[bare] = table.columns.pop(name)
 
 
 def _lift_named(table: Table, mapping: ColumnMapping) -> None:

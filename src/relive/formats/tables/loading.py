@@ -148,12 +148,16 @@ def new_buffer(
         if first is not None:
             buffer.metadata, remaining = first.metadata, chain([first], remaining)
         del first
-        streams = _private_streams()
+        streams, cuts = _private_streams(), 0
         for part in remaining:
             with _naming(part):
                 for ids in _write(buffer, part, streams, options.get("fields")):
                     bar.advance(len(ids))
             report.count += len(part)
+            cuts += int(np.count_nonzero(part.cut & ~flagged(part.fields, len(part))))
+    report.end(
+        "cut where next_obs is not the next row's obs", max(0, buffer.stats()["cuts"] - cuts)
+    )
     _mention_overflow(buffer, report.count, report)
     return buffer
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from relive.errors import ArgumentError
 from relive.formats.files.sources import natural_order
 from relive.formats.tables.cells import Use, Uses
+from relive.formats.tables.columns import Table
 
 Columns = Mapping[str, str | Sequence[str] | None]
 
@@ -142,10 +143,10 @@ class ColumnMapping:
         above = tuple(f"{name}." for name in found)
         return [name for name in dict.fromkeys(found) if not name.startswith(above)]
 
-    def choose(self, header: Iterable[str], where: str) -> tuple[dict[str, Selection], list[str]]:
+    def choose(self, table: Table) -> tuple[dict[str, Selection], list[str]]:
         """The columns of each field that has a meaning or was asked for, and those left over."""
-        names = [name for name in header if not is_index(name)]
-        chosen = self._given_columns(names, where)
+        names = [name for name in table.columns if not is_index(name)]
+        chosen = self._given_columns(names, table)
         taken = {name for selection in chosen.values() for name in selection.names}
         unwanted = {key_of(field) for field, patterns in self.given.items() if not patterns}
         free = [name for name in names if name not in taken and key_of(name) not in unwanted]
@@ -159,7 +160,7 @@ class ColumnMapping:
                 free = [name for name in free if name not in used]
         return chosen, free
 
-    def _given_columns(self, names: list[str], where: str) -> dict[str, Selection]:
+    def _given_columns(self, names: list[str], table: Table) -> dict[str, Selection]:
         named = {p for patterns in self.given.values() for p in patterns if p in names}
         unnamed = [name for name in names if name not in named]
         chosen = {}
@@ -168,9 +169,10 @@ class ColumnMapping:
             for pattern in patterns:
                 matches = [pattern] if pattern in named else _matches(pattern, unnamed)
                 if not (matches := matches or _matches(pattern.replace("/", "."), unnamed)):
+                    known = [name for name in table.parts() if not is_index(name)]
                     raise ArgumentError(
-                        f"columns= gives {pattern!r} for '{field}', but no column of {where} "
-                        f"matches it. Its columns are {listed(names)}."
+                        f"columns= gives {pattern!r} for '{field}', but no column of {table.name} "
+                        f"matches it. Its columns are {listed(known)}."
                     )
                 found += matches
             if found:

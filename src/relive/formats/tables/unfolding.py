@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from relive.formats.report import Report
+from relive.formats.tables.cells import unlabelled
 from relive.formats.tables.columns import Array, Column, Table
 from relive.formats.tables.mapping import FLAGS, key_of
 from relive.formats.tables.options import Options
@@ -69,8 +70,9 @@ def unfolded(table: Table, options: Options, report: Report) -> Table:
         if column.children is not None:
             children = {key: unfold(child, role, later) for key, child in column.children.items()}
             return replace(Column.nested(children, len(rows)), missing=column.missing[rows])
-        if column.values.shape[1:2] in ((width,), (width + 1,)):
-            return Column(column.values[rows, places + later], column.missing[rows])
+        values = unlabelled(column).values  # An id for each step was taken for one id of the row.
+        if values.shape[1:2] in ((width,), (width + 1,)):
+            return Column(values[rows, places + later], column.missing[rows])
         result = column.repeated(rows)
         if role in FLAGS and time_axis:  # A whole episode's flag is that of its last step.
             result.values[time != (0 if role == "start" else lengths[group] - 1)] = 0
