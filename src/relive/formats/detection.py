@@ -45,10 +45,10 @@ def find(path: object, format: str | None, mapping: ColumnMapping, report: Repor
             found[identity[0]].append((probe, identity[1]))
         elif source.named:
             raise FormatError(_unknown(source))
-    unknown_logs = [probe.source for probe, name in found["episodes"] if name == "records"]
+    unknown_logs = [probe for probe, name in found["episodes"] if name == "records"]
     if unknown_logs and (format or "").lower() != "records":
         found["episodes"] = [file for file in found["episodes"] if file[1] != "records"]
-        named = [source for source in unknown_logs if source.named]
+        named = [probe for probe in unknown_logs if probe.source.named]
         if named or not any(found.values()):
             raise unknown_log((named or unknown_logs)[0])
     kind: Kind = "episodes" if found["episodes"] else "steps"
@@ -105,7 +105,7 @@ def _log_format(probe: Probe, mapping: ColumnMapping) -> str | None:
     columns = log_columns(mapping.given)
     if columns is None or probe.carrier in ("folder", "hdf5"):
         return None
-    format = detect(probe.source, columns, lambda name: probe.role(name) == "obs")
+    format = detect(probe, columns)
     return None if format is None else format.name
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import relive
 from relive.errors import ArgumentError, CapacityError, ReliveError
-from relive.formats.conversations.entries import Log
+from relive.formats.conversations.entries import ImportState
 from relive.formats.detection import Found, Kind, find
 from relive.formats.episodes import loading as episode_loading
 from relive.formats.episodes.accounting import log_columns
@@ -37,13 +37,13 @@ Container: TypeAlias = "relive.ReplayBuffer | relive.EpisodeStore"
 class _Data:
     """`items` are `Steps`, or episodes, and are read only as they are taken.
 
-    `log` is the state of an import of agent logs. `bound` gives a
+    `state` is that of an import of agent logs. `bound` gives a
     bound on the number of steps without reading them, or 0.
     """
 
     kind: Kind
     items: Iterable[Any]
-    log: Log | None = None
+    state: ImportState | None = None
     bound: Callable[[], int] = lambda: 0
 
 
@@ -159,7 +159,7 @@ def _filled(container: Any, data: _Data, report: Report) -> Any:
     if data.kind == "steps":
         loading.add_to(container, data.items, report)
     else:
-        episode_loading.add_to(container, data.items, data.log or Log(report))
+        episode_loading.add_to(container, data.items, data.state or ImportState(report))
     return container
 
 
@@ -214,7 +214,7 @@ def _data(
             data = _untransformed(path, format, options, report, stack)
             if transform is not None:
                 apply = loading.transformed if data.kind == "steps" else episode_loading.transformed
-                data = _Data(data.kind, apply(data.items, transform, report), data.log)
+                data = _Data(data.kind, apply(data.items, transform, report), data.state)
             yield data
     except MemoryError as error:
         if isinstance(error, ReliveError):
@@ -248,8 +248,9 @@ def _untransformed(
     stack.enter_context(progress.reading([probe.source for probe, _ in found.files]))
     if found.kind == "steps":
         return _steps(found, options, report)
-    log, files = Log(report), [(probe.source, EPISODE_FORMATS[name]) for probe, name in found.files]
-    return _Data("episodes", read_episodes(files, columns or {}, log), log)
+    files = [(probe, EPISODE_FORMATS[name]) for probe, name in found.files]
+    state = ImportState(report)
+    return _Data("episodes", read_episodes(files, columns or {}, state), state)
 
 
 def _steps(found: Found, options: Options, report: Report) -> _Data:

@@ -120,6 +120,13 @@ def test_inspect_gives_the_same_episodes_as_json_and_as_an_archive(tmp_path):
     assert all(words in " ".join(report.lines()) for words in ("events", "no grade"))
 
 
+def test_another_scorer_of_inspect_gives_the_outcome_as_the_warning_says(tmp_path):
+    scores = [{"match": {"value": "C"}, "judge": {"value": value}} for value in ("I", "C", 0.25)]
+    path = inspect_log(tmp_path / "a.json", [{**INSPECT_SAMPLE, "scores": s} for s in scores])
+    store, _ = formats.read_with_report(path, columns={"reward": "scores.judge.value"})
+    assert [(e.reward, e.success) for e in store] == [(0, False), (1, True), (0.25, True)]
+
+
 def test_a_tool_that_failed_in_inspect_says_why(read):
     failure = {"role": "tool", "content": "", "error": {"type": "timeout", "message": "Too slow."}}
     (episode,), _ = read({"eval": INSPECT_RUN, "samples": [{"id": 1, "messages": [failure]}]})

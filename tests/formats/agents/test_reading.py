@@ -14,10 +14,12 @@ import relive
 from relive import EpisodeStore, FormatError, ReliveError, formats
 from relive.formats import Report
 from relive.formats.conversations.chat import conversations_of, messages_of
-from relive.formats.conversations.entries import Log
+from relive.formats.conversations.entries import ImportState
 from relive.formats.episodes.reading import read_episodes
 from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
 from relive.formats.registry import EPISODE_FORMATS
+from relive.formats.tables.mapping import ColumnMapping
 from tests.formats.agents.samples import (
     ASK,
     OPENAI_MESSAGES,
@@ -405,7 +407,8 @@ def test_memory_does_not_grow_with_the_file(kind, tmp_path):
     }
     path = save(tmp_path / "big.jsonl", *map(records[kind], range(1000)))
     tracemalloc.start()
-    episodes = read_episodes([(Source(path), EPISODE_FORMATS[kind])], {}, Log(Report()))
+    files = [(Probe(Source(path), ColumnMapping(None)), EPISODE_FORMATS[kind])]
+    episodes = read_episodes(files, {}, ImportState(Report()))
     steps = sum(len(episode["steps"]) for episode in episodes)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -7,8 +7,8 @@ from pathlib import Path
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import (
     assemble,
+    has_list,
     label_of,
-    lists,
     object_at,
     objects_at,
     reward_of,
@@ -17,7 +17,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, tool_call
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.files.records import first_record
 from relive.formats.files.sources import Source
 from relive.formats.report import Report
@@ -27,7 +27,7 @@ _TOKENS = ("prompt_token_ids", "completion_token_ids", "logprobs")
 
 def _matches(record: Json) -> bool:
     return _version(record).startswith("ATIF") or (
-        "agent" in record and "session_id" in record and lists(record, "steps", "source")
+        "agent" in record and "session_id" in record and has_list(record, "steps", "source")
     )
 
 
@@ -58,16 +58,16 @@ def is_beside_trajectory(path: Path) -> bool:
     )
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     major = re.match(r"ATIF-v?(\d+)", _version(record))
     if major and major[1] not in ("0", "1"):
         raise FormatError(
             f"{_version(record):.40} is newer than this relive reads (ATIF 1.x). Upgrade relive"
         )
-    if log.is_only_record:  # A result is of one trial.
-        record = _with_result(record, log.path)
+    if state.is_only_record:  # A result is of one trial.
+        record = _with_result(record, state.path)
     steps = [
-        _step(index, step, log.report) for index, step in enumerate(objects_at(record, "steps"))
+        _step(index, step, state.report) for index, step in enumerate(objects_at(record, "steps"))
     ]
     agent = object_at(record, "agent")
     rewards = object_at(object_at(record, "verifier_result"), "rewards")
@@ -75,9 +75,9 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     yield assemble(
         steps,
         rest,
-        log,
+        state,
         task=label_of(rest.pop("task_name", None)),
-        reward=_reward(rewards, log.report),
+        reward=_reward(rewards, state.report),
         rewards=rewards or None,
         agent=agent.get("name"),
         model=agent.get("model_name"),

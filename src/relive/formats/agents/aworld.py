@@ -12,20 +12,20 @@ from relive.errors import FormatError, StorageError
 from relive.formats.conversations.assembly import label_of, object_at, reward_of, without
 from relive.formats.conversations.aworld_rows import is_row, step_of
 from relive.formats.conversations.chat import Step
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
-    """An episode of this one step, for `Gatherer` to join to the others of its id."""
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
+    """An episode of this one step, for `RowSorter` to join to the others of its id."""
     if "meta" in record and "exp_meta" not in record:
         if not is_row(record):
             raise FormatError("a row needs 'meta' with its 'task_id', 'state' and 'action'")
     else:
         record = record | {name: object_at(record, name) for name in ("exp_meta", "exp_data")}
-    log.report.use("steps", *record)
+    state.report.use("steps", *record)
     run, name, step = step_of(record)
     run, task = _label(run, "task_id"), label_of(name)
-    step = without({**step, "reward": reward_of(step.get("reward"), "reward", log.report)})
+    step = without({**step, "reward": reward_of(step.get("reward"), "reward", state.report)})
     for name in ("step", "time"):
         if name in step:
             step[name] = _number(step[name], name)
@@ -51,7 +51,7 @@ def _number(value: Any, name: str) -> Any:
     return number if type(number) in (int, float) else value
 
 
-class Gatherer(ExitStack):
+class RowSorter(ExitStack):
     """Collects parts of episodes in a temporary database, so that memory holds only one episode."""
 
     def __init__(self) -> None:

@@ -6,17 +6,17 @@ from relive.formats.agents import preferences
 from relive.formats.conversations.assembly import (
     UNHASHED,
     assemble,
-    lists,
+    has_list,
     objects_at,
     tool_schemas,
     with_prompt,
     without,
 )
 from relive.formats.conversations.chat import Step, flag_of, role_of
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import (
     has_blocks,
-    is_said,
+    holds_message,
     sharegpt_steps,
     steps_at,
     steps_of,
@@ -33,7 +33,7 @@ _USES = {
 
 
 def _is_openai(record: Json) -> bool:
-    return lists(record, "messages", "role") and not preferences.is_pair(record)
+    return has_list(record, "messages", "role") and not preferences.is_pair(record)
 
 
 def _is_anthropic(record: Json) -> bool:
@@ -41,41 +41,41 @@ def _is_anthropic(record: Json) -> bool:
 
 
 def _is_sharegpt(record: Json) -> bool:
-    return lists(record, "conversations", "from", "role") and not preferences.is_pair(record)
+    return has_list(record, "conversations", "from", "role") and not preferences.is_pair(record)
 
 
-def _read_messages(record: Json, log: Log) -> Iterator[Json]:
+def _read_messages(record: Json, state: ImportState) -> Iterator[Json]:
     steps, rest = steps_at(record, "messages"), without(record, "messages")
-    for reply in _take_logged_replies(rest) or [_take_reply(steps, rest, log)]:
-        yield _episode(steps + reply, rest, log)
+    for reply in _take_logged_replies(rest) or [_take_reply(steps, rest, state)]:
+        yield _episode(steps + reply, rest, state)
 
 
-def _read_sharegpt(record: Json, log: Log) -> Iterator[Json]:
+def _read_sharegpt(record: Json, state: ImportState) -> Iterator[Json]:
     steps, rest = sharegpt_steps(record, "conversations"), without(record, "conversations")
-    yield _episode(steps + _take_reply(steps, rest, log), rest, log)
+    yield _episode(steps + _take_reply(steps, rest, state), rest, state)
 
 
-def _episode(steps: list[Step], rest: Json, log: Log) -> Json:
+def _episode(steps: list[Step], rest: Json, state: ImportState) -> Json:
     steps = system_steps(rest.get("system")) + steps
     tools = tool_schemas(objects_at(rest, "tools", required=False))
     rest = without(rest, "system", "tools")
     # A label of 0 or 1 could be a class, so it has to say true or false.
     labels = [name for name in _LABELS if str(rest.get(name)).lower() in ("true", "false")]
     if not labels or rest.keys() & {"success", "resolved"}:
-        return assemble(steps, rest, log, tools=tools)
-    log.corrected = True
-    episode = assemble(steps, rest, log, success=flag_of(rest.pop(labels[0])), tools=tools)
+        return assemble(steps, rest, state, tools=tools)
+    state.corrected = True
+    episode = assemble(steps, rest, state, success=flag_of(rest.pop(labels[0])), tools=tools)
     replies = [index for index, step in enumerate(episode["steps"]) if step["role"] == "assistant"]
     # The label is of the last reply. The episode may equal a side of a pair.
     return {UNHASHED: {}} | with_prompt(episode, max(replies, default=0))
 
 
-def _take_reply(steps: list[Step], rest: Json, log: Log) -> list[Step]:
+def _take_reply(steps: list[Step], rest: Json, state: ImportState) -> list[Step]:
     """Move the reply out of a record whose messages end without one."""
     for name in ("completion", "response"):
-        is_reply = isinstance(rest.get(name), str) or is_said(rest.get(name))
+        is_reply = isinstance(rest.get(name), str) or holds_message(rest.get(name))
         if is_reply and steps and role_of(steps[-1]["role"]) != "assistant":
-            log.corrected = True
+            state.corrected = True
             return steps_or_text({name: rest.pop(name)}, name, "assistant")
     return []
 
@@ -85,7 +85,7 @@ def _take_logged_replies(rest: Json) -> list[list[Step]]:
     nested = isinstance(rest.get("response"), dict)
     response = dict(rest["response"]) if nested else rest
     replies = []
-    if lists(response, "choices", "message"):
+    if has_list(response, "choices", "message"):
         for choice in objects_at(response, "choices"):
             replies += objects_at({"choices": [choice.get("message")]}, "choices")
             replies[-1] = {**replies[-1], **without(choice, "message", "index")}

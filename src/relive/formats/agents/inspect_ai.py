@@ -18,7 +18,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, is_part, tool_call
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log, Records
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json, Records
 from relive.formats.conversations.messages import simplified, steps_at
 from relive.formats.files.records import MAX_RECORD_BYTES, json_members, json_value
 from relive.formats.files.sources import Source, blamed, natural_order
@@ -107,14 +107,14 @@ def _check_sizes(source: Source, members: list[Any]) -> None:
             raise FormatError(f"{source}, {member.filename} is not compressed as Inspect does it.")
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     spec = object_at(record, "eval")
-    log.corrected |= log.path.suffix != ".eval"
+    state.corrected |= state.path.suffix != ".eval"
     is_sample = "messages" in record
     samples = [record] if is_sample else objects_at(record, "samples", required=False)
     if not samples:
-        log.report.leave_out("logs of Inspect without samples")
-    log.report.note(
+        state.report.leave_out("logs of Inspect without samples")
+    state.report.note(
         "Of Inspect's log, the samples' events are left out, and so is what describes the whole "
         "run, such as its plan, results and stats, except its task, model and run_id."
     )
@@ -124,20 +124,20 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
         rest = _resolved(rest, attachments)
         steps = [_step(message) for message in steps_at(rest, "messages")]
         sample_id = label_of(rest.pop("id", None))
-        log.report.use("steps", "messages")
-        log.report.use("task", "eval.task", "id")
-        log.report.use("tags", *without(rest, "messages"))
+        state.report.use("steps", "messages")
+        state.report.use("task", "eval.task", "id")
+        state.report.use("tags", *without(rest, "messages"))
         yield assemble(
             steps,
             without(rest, "messages"),
-            log,
+            state,
             task=f"{spec.get('task')}/{sample_id}",
             sample_id=sample_id,
             eval=spec.get("task"),
             model=spec.get("model"),
             run_id=spec.get("run_id"),
             tools=_resolved(_tools(sample), attachments),
-            **_outcome(rest, log),
+            **_outcome(rest, state),
         )
 
 
@@ -182,25 +182,33 @@ def _step(message: Step) -> Step:
     return step
 
 
-def _outcome(sample: Json, log: Log) -> Json:
+def _outcome(sample: Json, state: ImportState) -> Json:
     """The first scorer's value, which Inspect too shows as the result."""
     scores = object_at(sample, "scores")
     if not scores:
         return {}
     name = next(iter(scores))
     if len(scores) > 1:
-        log.report.note(
+        state.report.note(
             f"Of several scorers, the first, {name!r:.60}, gives the reward. For another, pass "
             'columns={"reward": "scores.NAME.value"}.'
         )
     value = object_at(scores, name).get("value")
-    log.report.use("reward", f"scores.{name}.value")
+    state.report.use("reward", f"scores.{name}.value")
     if type(value) in (int, float):
-        return {"reward": reward_of(value, "value", log.report)}
-    if (grade := _GRADES.get(str(value).lower())) is not None:
-        return {"reward": grade, "success": grade == 1}
-    log.report.leave_out("scores that are no number and no grade, and stay in the tag 'scores'")
-    return {}
+        return {"reward": reward_of(value, "value", state.report)}
+    if not (outcome := _grade(value)):
+        state.report.leave_out(
+            "scores that are no number and no grade, and stay in the tag 'scores'"
+        )
+    return outcome
 
 
-FORMAT = EpisodeFormat("inspect", _matches, _read, None, claims=_claims, records=_records)
+def _grade(value: Any) -> Json:
+    reward = _GRADES.get(str(value).lower())
+    return {} if reward is None else {"reward": reward, "success": reward == 1}
+
+
+FORMAT = EpisodeFormat(
+    "inspect", _matches, _read, None, grade=_grade, claims=_claims, records=_records
+)

@@ -10,7 +10,7 @@ import msgspec
 from relive._migration import Format
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import episode_fields, objects_at, reward_of, whole_of
-from relive.formats.conversations.entries import EpisodeExport, EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeExport, EpisodeFormat, ImportState, Json
 from relive.formats.conversations.plain import escape_new_wrappers, from_plain, to_plain
 from relive.formats.files.output import atomic_file
 from relive.formats.files.records import MAX_RECORD_BYTES
@@ -33,7 +33,7 @@ def _matches(record: Json) -> bool:
     )
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     episode = dict(record)
     if MARK in episode:
         version = episode.pop(MARK)
@@ -47,7 +47,7 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
         if type(episode.get(name)) is float and episode[name].is_integer():
             episode[name] = int(episode[name])
     episode["steps"] = objects_at(episode, "steps", required=False)
-    episode["reward"] = reward_of(episode.get("reward"), "reward", log.report)
+    episode["reward"] = reward_of(episode.get("reward"), "reward", state.report)
     if episode.get("finished") is False and episode["reward"] == _summed(episode["steps"]):
         # Left to the store, the reward goes on following the steps that are appended.
         episode["reward"] = None

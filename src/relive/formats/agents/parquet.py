@@ -1,6 +1,5 @@
 """Parquet with an episode a row: relive's own, and other programs' sets of conversations."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from relive._extras import require
-from relive.errors import FormatError, ReliveError
+from relive.errors import FormatError
 from relive.formats.agents import native
+from relive.formats.conversations.chat import parsed
 from relive.formats.conversations.entries import EpisodeExport, Json, Records
 from relive.formats.conversations.plain import is_unicode, to_plain
 from relive.formats.files.output import atomic_file
-from relive.formats.files.sources import Source
+from relive.formats.files.sources import Source, blamed
 from relive.formats.report import Report
 
 if TYPE_CHECKING:
@@ -34,10 +34,6 @@ _GROUP_BYTES = 32 << 20
 _ROWS_AT_A_TIME = 64
 
 
-def is_parquet(source: Source) -> bool:
-    return source.head.startswith(b"PAR1")
-
-
 def _write(episodes: Iterable["Episode"], path: Path, report: Report) -> None:
     arrow = require("pyarrow", "parquet")
     columns = [(name, arrow.type_for_alias(kind)) for name, kind in _TYPES.items()]
@@ -52,7 +48,7 @@ def write_rows(rows: Iterable[tuple[Json, int]], schema: Any, path: Path) -> int
     count = held = 0
     with (
         atomic_file(path) as file,
-        parquet.ParquetWriter(file, schema, compression="zstd") as writer,
+        parquet.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
     ):
 
         def flush() -> None:
@@ -90,15 +86,12 @@ def _fits_text(label: Any) -> bool:
 @contextmanager
 def _opened(source: Source) -> Iterator[Any]:
     arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-    try:
-        with source.on_disk() as path, parquet.ParquetFile(path, pre_buffer=False) as file:
-            yield file
-    except ReliveError:
-        raise
-    except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise FormatError(
-            f"{source} is a damaged or incomplete Parquet file ({error}). Copy it again."
-        ) from error
+    with (
+        source.on_disk() as path,
+        blamed(source, arrow.ArrowException),
+        parquet.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file,
+    ):
+        yield file
 
 
 def _is_native(schema: Any) -> bool:
@@ -154,10 +147,7 @@ def as_json(value: Any, kind: Any) -> Any:
             return {str(key): as_json(item, kind.item_type) for key, item in value}
         return [as_json(item, getattr(kind, "storage_type", kind).value_type) for item in value]
     if isinstance(value, str) and getattr(kind, "extension_name", "") == "arrow.json":
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return value
+        return parsed(value, object)
     return value if isinstance(value, str | int | float | None) else msgspec.to_builtins(value)
 
 

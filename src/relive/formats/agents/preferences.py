@@ -9,7 +9,7 @@ from relive.formats.agents import trl_completions, verifiers
 from relive.formats.conversations.assembly import (
     UNHASHED,
     assemble,
-    lists,
+    has_list,
     objects_at,
     short_hash,
     tool_schemas,
@@ -17,8 +17,8 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, flag_of, messages_of, role_of
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
-from relive.formats.conversations.messages import is_said, steps_or_text, system_steps
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
+from relive.formats.conversations.messages import holds_message, steps_or_text, system_steps
 
 _SIDES = (
     ("chosen", "rejected"),
@@ -43,13 +43,13 @@ def _matches(record: Json) -> bool:
 def _holds(record: Json, *names: str) -> bool:
     return all(
         isinstance(record.get(name), str)
-        or is_said(record.get(name))
-        or lists(record, name, "role")
+        or holds_message(record.get(name))
+        or has_list(record, name, "role")
         for name in names
     )
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     """A completion with its label, or a chosen and a rejected one as a success and a failure."""
     rest = without(record)
     if isinstance(request := rest.get("input"), dict) and "messages" in request:  # OpenAI's
@@ -58,20 +58,21 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     names = _names_of_sides(record)
     sides = [steps_or_text(record, name, "assistant") for name in names]
     rest = without(rest, "tools", *names)
-    log.corrected |= "completion" in rest
-    prompt, sides = _prompt_and_sides(rest, sides, log)
+    state.corrected |= "completion" in rest
+    prompt, sides = _prompt_and_sides(rest, sides, state)
     if len(sides) == 1:
         if (success := flag_of(rest.get("label"))) is not None:
             del rest["label"]
-        episode = assemble(prompt + sides[0], rest, log, success=success, tools=tools)
+        episode = assemble(prompt + sides[0], rest, state, success=success, tools=tools)
         yield {UNHASHED: {}} | with_prompt(episode, len(prompt))  # It may equal a side of a pair.
         return
     pair = [
-        assemble(prompt + steps, rest, log, success=success, tools=tools)
+        assemble(prompt + steps, rest, state, success=success, tools=tools)
         for steps, success in zip(sides, (True, False), strict=True)
     ]
     # Several pairs can have one task, so each is a group.
-    group = {"group": f"pair-{short_hash(ascii(_said(pair)))}"} if pair[0]["group"] is None else {}
+    mark = short_hash(ascii(_contents(pair)))
+    group = {"group": f"pair-{mark}"} if pair[0]["group"] is None else {}
     yield from ({**episode, UNHASHED: group | {"task": pair[0]["task"]}} for episode in pair)
 
 
@@ -80,12 +81,12 @@ def _names_of_sides(record: Json) -> tuple[str, ...]:
     return paired or (("completion",) if "completion" in record else _SIDES[0])
 
 
-def _said(pair: list[Json]) -> list[Any]:
+def _contents(pair: list[Json]) -> list[Any]:
     return [[episode["task"], messages_of(episode["steps"])] for episode in pair]
 
 
 def _prompt_and_sides(
-    rest: Json, sides: list[list[Step]], log: Log
+    rest: Json, sides: list[list[Step]], state: ImportState
 ) -> tuple[list[Step], list[list[Step]]]:
     """What comes before each side, which is moved out of `rest` or else out of the sides."""
     if "prompt" in rest:
@@ -96,12 +97,12 @@ def _prompt_and_sides(
     elif all(steps and role_of(steps[0]["role"]) != "assistant" for steps in sides):
         return [], sides
     else:
-        log.corrected = True
+        state.corrected = True
         if not (prompt := _take_prompt(rest)):
-            prompt, sides = _split_texts(sides, log)
+            prompt, sides = _split_texts(sides, state)
     has_system = any(step["role"] == "system" for step in (prompt + sides[0])[:1])
     if isinstance(rest.get("system"), str) and rest["system"] and not has_system:
-        log.corrected = True
+        state.corrected = True
         prompt = system_steps(rest.pop("system")) + prompt
     return prompt, sides
 
@@ -132,7 +133,9 @@ def _take_history(rest: Json) -> list[Step]:
     ]
 
 
-def _split_texts(sides: list[list[Step]], log: Log) -> tuple[list[Step], list[list[Step]]]:
+def _split_texts(
+    sides: list[list[Step]], state: ImportState
+) -> tuple[list[Step], list[list[Step]]]:
     """Two texts as their common start, up to a word's end, and what each goes on to say."""
     texts = [steps[0].get("content") if len(steps) == 1 else None for steps in sides]
     if len(texts) == 2 and isinstance(texts[0], str) and isinstance(texts[1], str):
@@ -140,13 +143,13 @@ def _split_texts(sides: list[list[Step]], log: Log) -> tuple[list[Step], list[li
         if all(_SPEAKER.match(text.lstrip()) for text in both):
             return [], [_transcript(text.lstrip()) for text in both]
         if start := re.match(r"(?s).*\S(?=\s)", commonprefix(both)):  # noqa: RUF071
-            log.report.note(
+            state.report.note(
                 "Pairs without a prompt have their common start as one. If a key holds it, pass "
                 'columns={"prompt": "KEY"}.'
             )
             replies = [[{"role": "assistant", "content": text[start.end() :]}] for text in both]
             return [{"role": "user", "content": start[0]}], replies
-    log.report.note(
+    state.report.note(
         'Some records have no prompt. If a key holds it, pass columns={"prompt": "KEY"}.'
     )
     return [], sides

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from relive.formats.conversations.assembly import (
     assemble,
+    has_list,
     index_of,
-    lists,
     object_at,
     objects_at,
     take_tokens,
@@ -13,7 +13,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, text_of, tool_call
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import simplified, system_steps
 from relive.formats.report import Report
 
@@ -27,11 +27,11 @@ def _matches(record: Json) -> bool:
     return (
         _REQUEST in record
         or record.get("object") == "response"
-        or (isinstance(response, dict) and lists(response, "output", "type"))
+        or (isinstance(response, dict) and has_list(response, "output", "type"))
     )
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     request = object_at(record, _REQUEST if _REQUEST in record else "request") or record
     response = record if record.get("object") == "response" else object_at(record, "response")
     if isinstance(request.get("input"), str):
@@ -39,7 +39,7 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     else:
         items = objects_at(request, "input", required=False)
     steps = system_steps(request.get("instructions") or response.get("instructions"))
-    steps += _steps(items, log.report) + _steps(objects_at(response, "output"), log.report)
+    steps += _steps(items, state.report) + _steps(objects_at(response, "output"), state.report)
     tools = objects_at(request if request.get("tools") else response, "tools", required=False)
 
     read_already = ("input", "instructions", "tools", "output")
@@ -50,7 +50,7 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
             rest[name] = without(part, *read_already) or None
     known = {"tools": tool_schemas(tools)}
     rest.setdefault("model", response.get("model") or request.get("model"))
-    yield assemble(steps, rest, log, **known, **_take_gym_fields(rest))
+    yield assemble(steps, rest, state, **known, **_take_gym_fields(rest))
 
 
 def _take_gym_fields(rest: Json) -> Json:

@@ -8,7 +8,7 @@ from typing import Any
 
 from relive.formats.conversations.assembly import episode_fields
 from relive.formats.conversations.chat import text_of
-from relive.formats.conversations.entries import EpisodeExport, Json, Selection
+from relive.formats.conversations.entries import EpisodeExport, ExportedEpisodes, Json
 from relive.formats.files.output import atomic_file
 from relive.formats.report import Report
 
@@ -21,7 +21,7 @@ def is_summary(row: Json) -> bool:
     return {"id", "task", "finished", "uses"} <= row.keys() and "steps" not in row
 
 
-def _write(episodes: Selection, path: Path, report: Report) -> None:
+def _write(episodes: ExportedEpisodes, path: Path, report: Report) -> None:
     fields = [name for name in episode_fields() if name not in ("tags", "steps")]
     tags = sorted({name for episode in episodes for name in episode.tags})
     with atomic_file(path) as file:

@@ -5,29 +5,29 @@ from collections.abc import Iterator
 from relive.errors import FormatError
 from relive.formats.conversations.assembly import (
     assemble,
+    has_list,
     index_of,
-    lists,
     reward_of,
     without,
 )
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import steps_at
 
 
 def _matches(record: Json) -> bool:
-    return lists(record, "traj", "role") and "task_id" in record
+    return has_list(record, "traj", "role") and "task_id" in record
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
     steps = steps_at(record, "traj")
     if (task := index_of(record.get("task_id"))) is None:
         raise FormatError(
             f"'task_id' must be text or a whole number: {record.get('task_id')!r:.60}"
         )
-    reward = reward_of(record.get("reward"), "reward", log.report)
+    reward = reward_of(record.get("reward"), "reward", state.report)
     success = None if reward is None else abs(reward - 1) <= 1e-6
     rest = without(record, "traj", "reward", "task_id")
-    yield assemble(steps, rest, log, task=task, reward=reward, success=success)
+    yield assemble(steps, rest, state, task=task, reward=reward, success=success)
 
 
 FORMAT = EpisodeFormat(

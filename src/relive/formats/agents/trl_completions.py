@@ -12,7 +12,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import messages_of, parsed
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import steps_or_text
 
 
@@ -20,8 +20,8 @@ def _matches(record: Json) -> bool:
     return {"step", "prompt", "completion", "advantage"} <= record.keys()
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
-    log.corrected = True
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
+    state.corrected = True
     prompt = steps_or_text(record, "prompt", "user")
     steps = prompt + steps_or_text(record, "completion", "assistant")
     rest = without(record, "prompt", "completion")
@@ -30,12 +30,12 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
         raise FormatError(f"'step' must be a whole number, not {step!r:.60}")
     # GRPO compares the rollouts of one prompt at one training step.
     group = f"{version}/{short_hash(ascii(messages_of(prompt)))}"
-    reward = None if "reward" in rest else _total(without(rest, "advantage"), log)
-    episode = assemble(steps, rest, log, version=version, group=group, reward=reward)
+    reward = None if "reward" in rest else _total(without(rest, "advantage"), state)
+    episode = assemble(steps, rest, state, version=version, group=group, reward=reward)
     yield with_prompt(episode, len(prompt))
 
 
-def _total(columns: Json, log: Log) -> float | None:
+def _total(columns: Json, state: ImportState) -> float | None:
     """A function that does not apply to a prompt gives NaN, which TRL leaves out of the sum."""
     numbers = {name: parsed(value, int | float) for name, value in columns.items()}
     rewards = {
@@ -46,13 +46,13 @@ def _total(columns: Json, log: Log) -> float | None:
     for name, value in numbers.items():
         is_nan = isinstance(value, float) and math.isnan(value)
         if name not in rewards and not is_nan and isinstance(value, str | float):
-            log.report.note(f"Where {name!r:.80} is no finite number, the reward is without it.")
+            state.report.note(f"Where {name!r:.80} is no finite number, the reward is without it.")
     if len(rewards) > 1:
-        log.report.note(
+        state.report.note(
             "The log does not say how its rewards were weighted, so the reward is the sum of its "
             'columns of numbers. For one of them alone, pass columns={"reward": "NAME"}.'
         )
-    log.report.use("reward", *rewards)
+    state.report.use("reward", *rewards)
     return math.fsum(rewards.values()) if rewards else None
 
 

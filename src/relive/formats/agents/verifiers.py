@@ -13,7 +13,7 @@ from relive.formats.conversations.assembly import (
     without,
 )
 from relive.formats.conversations.chat import Step, parsed, tool_call
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import steps_or_text
 
 _TOOLS = ("tools", "tool_defs", "oai_tools")
@@ -27,8 +27,8 @@ def _matches(record: Json) -> bool:
     return {"id", "completion", "task", "answer"} <= record.keys()  # Its early versions
 
 
-def _read(record: Json, log: Log) -> Iterator[Json]:
-    log.corrected = True
+def _read(record: Json, state: ImportState) -> Iterator[Json]:
+    state.corrected = True
     prompt = steps_or_text(record, "prompt", "user")
     failed = record.get("completion") is None
     completion = [] if failed else steps_or_text(record, "completion", "assistant")
@@ -37,10 +37,10 @@ def _read(record: Json, log: Log) -> Iterator[Json]:
     task = index_of(rest.get("example_id", rest.get("id")))
     if task is not None and environment not in (None, "default"):
         task = f"{environment}/{task}"  # Every environment counts its problems from 0.
-    log.report.use("task", *(name for name in ("task", "example_id") if name in record))
+    state.report.use("task", *(name for name in ("task", "example_id") if name in record))
     tools = _take_tools(rest)
     steps = [_with_usual_calls(step) for step in prompt + completion]
-    episode = assemble(steps, rest, log, task=task, environment=environment, tools=tools)
+    episode = assemble(steps, rest, state, task=task, environment=environment, tools=tools)
     yield with_prompt(episode, len(prompt))
 
 

@@ -18,7 +18,7 @@ from relive.formats.conversations.chat import (
     parsed,
     role_of,
 )
-from relive.formats.conversations.entries import Json, Log
+from relive.formats.conversations.entries import ImportState, Json
 from relive.formats.report import Report
 
 UNHASHED = "unhashed"
@@ -36,7 +36,9 @@ def episode_fields() -> tuple[str, ...]:
     return FIELDS
 
 
-def assemble(steps: list[Step], rest: Mapping[str, Any], log: Log, /, **known: Any) -> Json:
+def assemble(
+    steps: list[Step], rest: Mapping[str, Any], state: ImportState, /, **known: Any
+) -> Json:
     """An episode with the `known` fields and tags, and the `rest` of its record.
 
     A key of `rest` that means a field, and is of that field's kind, fills it. The others become
@@ -49,9 +51,9 @@ def assemble(steps: list[Step], rest: Mapping[str, Any], log: Log, /, **known: A
             if field not in episode and (value := convert(left.get(name))) is not None:
                 episode[field] = value
                 del left[name]
-    steps = [_usual_step(step, log) for step in steps]
+    steps = [_usual_step(step, state) for step in steps]
     if "reward" not in episode and not isinstance(left.get("reward"), dict | list):
-        episode["reward"] = reward_of(left.pop("reward", None), "reward", log.report)
+        episode["reward"] = reward_of(left.pop("reward", None), "reward", state.report)
     if "task" not in episode:
         episode["task"] = task_of(steps)
     for name, value in left.items():
@@ -69,28 +71,28 @@ def with_prompt(episode: Json, length: int) -> Json:
     return {**episode, UNHASHED: {PROMPT_STEPS: length}}
 
 
-def _usual_step(step: Step, log: Log) -> Step:
+def _usual_step(step: Step, state: ImportState) -> Step:
     """`step` with OpenAI's name for its role, and with calls that were JSON text as objects."""
     role = role_of(step["role"])
     if role not in ROLES:
-        log.report.note("Some messages have a role other than system, user, assistant or tool.")
+        state.report.note("Some messages have a role other than system, user, assistant or tool.")
     if not has_content(step):
-        step = _with_content(step, log)
+        step = _with_content(step, state)
     if isinstance(calls := parsed(step.get("tool_calls"), list), list):
         calls = [parsed(call, dict) for call in calls]
         if calls != step["tool_calls"]:
-            step, log.corrected = {**step, "tool_calls": calls}, True
+            step, state.corrected = {**step, "tool_calls": calls}, True
     return step if role == step["role"] else {**step, "role": role}
 
 
-def _with_content(step: Step, log: Log) -> Step:
+def _with_content(step: Step, state: ImportState) -> Step:
     """`step` with its text under the usual name."""
     for name in ("text", "value"):
         if isinstance(step.get(name), str):
-            log.corrected = True
+            state.corrected = True
             return {**without(step, name), "content": step[name]}
     if others := sorted(without(step, "role", "id", "name", "tool_call_id")):
-        log.report.note(
+        state.report.note(
             f"Some messages have no 'content', but {', '.join(map(repr, others)):.200}. If that "
             "holds what was said, move it with transform=."
         )
@@ -201,7 +203,7 @@ def objects_at(record: Mapping[str, Any], name: str, *, required: bool = True) -
     return value
 
 
-def lists(record: Mapping[str, Any], name: str, *keys: str) -> bool:
+def has_list(record: Mapping[str, Any], name: str, *keys: str) -> bool:
     """Whether `name` holds a list that is empty, or has an object with one of `keys`."""
     value = parsed(record.get(name), list)
     if not isinstance(value, list):

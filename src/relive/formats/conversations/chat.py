@@ -91,7 +91,11 @@ def conversations_of(steps: Iterable[Step]) -> list[list[Turn]]:
         if not history and ("messages" in step or not has_content(step)):
             conversations[current] += _value_turns(step, _PROMPTS, "user")
         if not history or history[-1].role != "assistant":
-            own = _spoken(step) if has_content(step) else _value_turns(step, _REPLIES, "assistant")
+            own = (
+                _message_turns(step)
+                if has_content(step)
+                else _value_turns(step, _REPLIES, "assistant")
+            )
             conversations[current] += own
     return [conversation for conversation in conversations if conversation]
 
@@ -177,7 +181,7 @@ def _dicts(value: Any) -> list[dict[str, Any]]:
 
 def _history(step: Step) -> list[Turn]:
     given = filter(has_content, _dicts(step.get("messages")))
-    return [turn for item in given for turn in _spoken(item)]
+    return [turn for item in given for turn in _message_turns(item)]
 
 
 def _first(step: Step, names: Iterable[str]) -> Any:
@@ -202,11 +206,11 @@ def _reasoning(step: Step) -> Any:
 def _value_turns(step: Step, names: tuple[str, ...], role: str) -> list[Turn]:
     value = _first(step, names)
     if isinstance(value, dict) and has_content(value):
-        return _spoken(value)
+        return _message_turns(value)
     return [] if value is None else [_turn(step, role, value, is_chat=False)]
 
 
-def _spoken(step: Step) -> list[Turn]:
+def _message_turns(step: Step) -> list[Turn]:
     role = role_of(step["role"])
     role = {"developer": "system", "function": "tool"}.get(role, role)
     turn = _turn(step, role, _first(step, ("content", "refusal")), is_chat=True)
@@ -219,7 +223,7 @@ def _spoken(step: Step) -> list[Turn]:
         {"content": result.get("output"), **result, "role": "tool"}
         for result in _dicts(step.get("tool_results"))
     ]
-    return [turn, *(reply for result in results for reply in _spoken(result))]
+    return [turn, *(reply for result in results for reply in _message_turns(result))]
 
 
 def _plain_call(call: dict[str, Any]) -> dict[str, Any]:

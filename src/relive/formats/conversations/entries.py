@@ -17,8 +17,8 @@ Records = Iterator[tuple[Any, str]]
 
 
 @dataclass
-class Log:
-    """The state of one import."""
+class ImportState:
+    """What the readers and the loader share during one import."""
 
     report: Report
     path: Path = Path()
@@ -40,17 +40,19 @@ class EpisodeFormat:
 
     name: str
     matches: Callable[[Json], bool]
-    read: Callable[[Any, Log], Iterable[Json]]
+    read: Callable[[Any, ImportState], Iterable[Json]]
     uses: Mapping[str, str] | None
     """What `read` makes of each key that it keeps as no tag. None if it reports that itself."""
     aliases: tuple[str, ...] = ()
+    grade: Callable[[Any], Json] = lambda value: {}
+    """The reward and success that one of the format's own scores stands for, such as "C"."""
     claims: Callable[[Source], bool] = lambda source: False
     """Whether a file is one whose records only `records` can take apart."""
     records: Callable[[Source], Records] = lambda source: iter(())
 
 
 @dataclass(frozen=True)
-class Selection:
+class ExportedEpisodes:
     """The episodes to write. They can be gone through any number of times."""
 
     store: "EpisodeStore"
@@ -65,7 +67,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class EpisodeExport:
-    """A kind of file to write. `write` takes a `Selection`, a path, a `Report` and `options`."""
+    """A kind of file to write. `write` takes the episodes, a path, a `Report` and `options`."""
 
     name: str
     write: Callable[..., None]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from relive.errors import FormatError
-from relive.formats.conversations.assembly import lists, objects_at, without
+from relive.formats.conversations.assembly import has_list, objects_at, without
 from relive.formats.conversations.chat import Step, parsed, tool_call
 from relive.formats.conversations.entries import Json
 
@@ -48,10 +48,12 @@ def steps_or_text(record: Json, name: str, role: str) -> list[Step]:
     if not isinstance(value, list | dict):
         raise FormatError(f"'{name}' must be text or messages, not {value!r:.60}")
     record = {name: [value] if isinstance(value, dict) else value}
-    return sharegpt_steps(record, name) if lists(record, name, "from") else steps_at(record, name)
+    return (
+        sharegpt_steps(record, name) if has_list(record, name, "from") else steps_at(record, name)
+    )
 
 
-def is_said(value: Any) -> bool:
+def holds_message(value: Any) -> bool:
     """Whether `value` is a message, or a list that starts with one."""
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and ("role" in first or {"from", "value"} <= first.keys())

@@ -8,7 +8,7 @@ from relive.errors import FormatError
 from relive.formats.conversations.assembly import USUAL_KEYS, reward_of
 from relive.formats.conversations.chat import text_of
 from relive.formats.conversations.entries import EpisodeFormat, Json
-from relive.formats.conversations.messages import is_said
+from relive.formats.conversations.messages import holds_message
 from relive.formats.report import Report
 
 _MESSAGE_NAMES = ("messages", "prompt", "completion", "chosen", "rejected", "tools")
@@ -28,13 +28,13 @@ def log_columns(given: Mapping[str, list[str]]) -> dict[str, str] | None:
     return None
 
 
-class Columns:
+class KeyMapping:
     """`columns=` for agent logs: for each of relive's names, a key that may have dots."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
         self.given = given
         self.unseen = dict(given)
-        self.spoken = {key for name, key in given.items() if name in _MESSAGE_NAMES}
+        self.message_keys = {key for name, key in given.items() if name in _MESSAGE_NAMES}
 
     def renamed(self, record: Any) -> Any:
         """`record` with its messages under the usual names."""
@@ -43,14 +43,14 @@ class Columns:
                 record = {**{k: v for k, v in record.items() if k != key}, name: value}
         return record
 
-    def fields(self, record: Any, report: Report) -> Json:
+    def fields(self, record: Any, format: EpisodeFormat, report: Report) -> Json:
         """The fields of the record's episodes that `columns=` names."""
         fields: Json = {}
         for name, key in self.given.items():
             if name in _MESSAGE_NAMES or (value := self._value(record, name)) is None:
                 fields |= {name: None} if name == "reward" else {}
             elif name == "reward":
-                fields[name] = reward_of(value, key, report)
+                fields = (format.grade(value) or {name: reward_of(value, key, report)}) | fields
             elif (converted := USUAL_KEYS[name][1](value)) is not None:
                 fields[name] = converted
             else:
@@ -74,7 +74,7 @@ def _at(record: Any, key: str) -> Any:
 class Accountant:
     """Looks at the first record of each shape. A key is used, kept as a tag, or warned of."""
 
-    def __init__(self, columns: Columns, report: Report) -> None:
+    def __init__(self, columns: KeyMapping, report: Report) -> None:
         self._columns, self._report = columns, report
         self._shapes: set[Any] = set()
 
@@ -92,7 +92,7 @@ class Accountant:
         for key in keys:
             if key not in self._columns.given or key not in _MESSAGE_NAMES:
                 self._account_for(key, record[key], format.uses, episode)
-        for key in _unsaid(episode):
+        for key in _unused_prompts(episode):
             self._report.note(
                 f"{key!r} was kept as a tag, and no message has its text. If it is part of the "
                 "prompt, add it to the steps with transform=."
@@ -129,7 +129,7 @@ class Accountant:
                 yield key, "reward"
             elif episode["success"] is None and not is_rewarded and _SUCCESS.fullmatch(last):
                 yield key, "success"
-            elif "." not in key and is_said(value) and not _is_among(value, steps):
+            elif "." not in key and holds_message(value) and not _is_among(value, steps):
                 yield key, "completion" if not _has_reply(episode) else "messages"
             elif isinstance(value, str) and _REPLY.fullmatch(last) and not _has_reply(episode):
                 yield key, "completion"
@@ -144,7 +144,7 @@ def _tags(episode: Json) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{key}", item) for key, item in value.items())
 
 
-def _unsaid(episode: Json) -> list[str]:
+def _unused_prompts(episode: Json) -> list[str]:
     """The tags that look like a part of the prompt, whose text is in no message."""
     texts = {key: episode["tags"].get(key) for key in _PROMPTS}
     return [

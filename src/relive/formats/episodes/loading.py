@@ -8,7 +8,7 @@ from typing import Any
 import relive
 from relive.errors import CapacityError, FieldError, FormatError
 from relive.formats.conversations.chat import Step
-from relive.formats.conversations.entries import Log
+from relive.formats.conversations.entries import ImportState
 from relive.formats.conversations.plain import to_plain
 from relive.formats.files.drafts import scratch_folder
 from relive.formats.report import Report
@@ -27,24 +27,24 @@ def transformed(
             yield result
 
 
-def add_to(store: "relive.EpisodeStore", episodes: Iterable[Any], log: Log) -> None:
-    """Add all of the episodes or none. One whose id is in `log.growing` may extend a stored one."""
-    report, before = log.report, len(store)
+def add_to(store: "relive.EpisodeStore", episodes: Iterable[Any], state: ImportState) -> None:
+    """Add all of the episodes or none. One in `state.growing` may extend a stored one."""
+    report, before = state.report, len(store)
     if before:
-        log.held = store.get
+        state.held = store.get
     with _Growth(store) as growth:
         try:
-            ids = store.add_many(growth.others(episodes, log.growing))
+            ids = store.add_many(growth.others(episodes, state.growing))
         except FieldError as error:
             if not report.where:
                 raise
             cause = re.sub(r"^episodes\[\d+\]: ", "", str(error))
             raise FormatError(f"{report.where}: {cause}") from None
         growth.apply(report)
-    report.count = len(ids) + growth.known + log.known
+    report.count = len(ids) + growth.known + state.known
     distinct = len(set(ids))
     report.leave_out("copies of an episode that was read already", len(ids) - distinct)
-    if log.corrected and before and ids and store._migrated:
+    if state.corrected and before and ids and store._migrated:
         report.note(
             "The first release of relive filled this store, and read files of this layout "
             "otherwise, under other ids. If it read these, the store now holds duplicates: remove "

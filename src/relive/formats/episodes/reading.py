@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -13,13 +13,14 @@ import xxhash
 from relive.errors import ArgumentError, FormatError
 from relive.formats.agents import atif, aworld, native, parquet, records
 from relive.formats.conversations.assembly import UNHASHED, short_hash
-from relive.formats.conversations.entries import EpisodeFormat, Json, Log, Records
+from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json, Records
 from relive.formats.conversations.plain import to_plain
 from relive.formats.episodes import rows
-from relive.formats.episodes.accounting import Accountant, Columns
+from relive.formats.episodes.accounting import Accountant, KeyMapping
 from relive.formats.episodes.unknown import advice, has_prose, is_text_log
-from relive.formats.files.records import json_records, looks_like_json
+from relive.formats.files.records import json_records
 from relive.formats.files.sources import Source
+from relive.formats.probe import Probe
 from relive.formats.registry import EPISODES
 from relive.formats.report import Report
 
@@ -28,48 +29,47 @@ _END: tuple[Any, str] = (None, "")
 _THREAD_KEYS = {"conversation_id", "session_id", "thread_id", "episode_id", "episode", "task_id"}
 
 
-def detect(
-    source: Source, columns: Mapping[str, Any], is_observation: Callable[[str], bool]
-) -> EpisodeFormat | None:
+def detect(probe: Probe, columns: Mapping[str, Any]) -> EpisodeFormat | None:
     """The file's format: `records` for a log of an unknown one, and None if it is no log."""
+    source = probe.source
     if whole := next((format for format in EPISODES if format.claims(source)), None):
         return whole
-    mapping = Columns(columns)
-    if rows.is_table(source):
-        return _format_of_table(rows.first_rows(source, mapping.spoken), mapping, is_observation)
+    mapping = KeyMapping(columns)
+    if rows.is_table(probe):
+        return _format_of_table(probe, mapping)
     format, tried = None, []
-    for record in _first_records(source):  # Past the first, so that a fault in it is told as such.
+    for record in _first_records(probe):  # Past the first, so that a fault in it is told as such.
         tried.append(record)
         if format := _format_of(mapping.renamed(record)):
             break
     if format is not atif.FORMAT and not source.named and atif.is_beside_trajectory(source.path):
         return None
-    return format or (records.FORMAT if is_text_log(tried, is_observation) else None)
+    return format or (records.FORMAT if is_text_log(tried, probe.role) else None)
 
 
-def _format_of_table(
-    first_rows: list[Json], columns: Columns, is_observation: Callable[[str], bool]
-) -> EpisodeFormat | None:
+def _format_of_table(probe: Probe, columns: KeyMapping) -> EpisodeFormat | None:
     """Most such tables are of steps, so the names of the columns alone do not decide."""
+    first_rows = rows.first_rows(probe, columns.message_keys)
     named = (rows.with_usual_names(row, columns.given.values()) for row in first_rows)
     format = next(filter(None, map(_format_of, map(columns.renamed, named))), None)
     # A summary of episodes has their fields, and would give them without their steps.
-    if format not in (None, native.FORMAT) and (columns.spoken or has_prose(first_rows)):
+    if format not in (None, native.FORMAT) and (columns.message_keys or has_prose(first_rows)):
         return format
-    return records.FORMAT if is_text_log(first_rows, is_observation) else None
+    return records.FORMAT if is_text_log(first_rows, probe.role) else None
 
 
-def unknown_log(source: Source) -> FormatError:
+def unknown_log(probe: Probe) -> FormatError:
     """The error for a file that `detect` took for a log of an unknown layout."""
-    found = rows.first_rows(source, ()) if rows.is_table(source) else _first_records(source)
-    return FormatError(f"{source} {advice(next((r for r in found if isinstance(r, dict)), {}))}")
+    found = rows.first_rows(probe, ()) if rows.is_table(probe) else _first_records(probe)
+    first = next((record for record in found if isinstance(record, dict)), {})
+    return FormatError(f"{probe.source} {advice(first)}")
 
 
-def _first_records(source: Source) -> Iterator[Any]:
-    if parquet.is_parquet(source):
-        yield parquet.first_row(source)
-    elif looks_like_json(source):
-        with closing(json_records(source)) as found:
+def _first_records(probe: Probe) -> Iterator[Any]:
+    if probe.carrier == "parquet":
+        yield parquet.first_row(probe.source)
+    elif probe.carrier == "json":
+        with closing(json_records(probe.source)) as found:
             for record in islice(found, _RECORDS_TO_TRY):
                 is_conversation = record.item == 0 and _is_message(record.value)
                 value = [record.value] if is_conversation else record.value
@@ -77,50 +77,54 @@ def _first_records(source: Source) -> Iterator[Any]:
 
 
 def read_episodes(
-    files: Iterable[tuple[Source, EpisodeFormat]], columns: Mapping[str, Any], log: Log
+    files: Iterable[tuple[Probe, EpisodeFormat]], columns: Mapping[str, Any], state: ImportState
 ) -> Iterator[Json]:
     """The files' episodes. Each record is read as what it looks like, else as its file's format."""
-    mapping, ids = Columns(columns), _Ids(log)
-    accountant = Accountant(mapping, log.report)
-    with aworld.Gatherer() as gatherer:
-        for source, file_format in files:
+    mapping, ids = KeyMapping(columns), _Ids(state)
+    accountant = Accountant(mapping, state.report)
+    with aworld.RowSorter() as sorter:
+        for probe, file_format in files:
             ids.repeats.clear()
-            for format, episodes in _read(source, file_format, mapping, accountant, log):
+            for format, episodes in _read(probe, file_format, mapping, accountant, state):
                 if format is aworld.FORMAT:
-                    gatherer.add(episodes[0], str(source))
+                    sorter.add(episodes[0], str(probe.source))
                 else:
                     yield from ids.given_to(episodes)
-        for episode, file in gatherer.episodes():
-            log.report.where = f"{file}, task_id {episode['id']!r}"
-            log.growing.add(episode["id"])
+        for episode, file in sorter.episodes():
+            state.report.where = f"{file}, task_id {episode['id']!r}"
+            state.growing.add(episode["id"])
             yield episode
     for name, key in mapping.unseen.items():
         raise ArgumentError(f"columns= takes the {name} from {key!r}, which no record has.")
 
 
 def _read(
-    source: Source, file_format: EpisodeFormat, columns: Columns, accountant: Accountant, log: Log
+    probe: Probe,
+    file_format: EpisodeFormat,
+    columns: KeyMapping,
+    accountant: Accountant,
+    state: ImportState,
 ) -> Iterator[tuple[EpisodeFormat, list[Json]]]:
     """The format and the episodes of each record."""
-    found = pairwise(chain(_records(source, file_format, columns, log.report), [_END]))
+    found = pairwise(chain(_records(probe, file_format, columns, state.report), [_END]))
     for index, ((record, where), (_, next_place)) in enumerate(found):
-        log.report.where, log.path = where, source.path
-        log.is_only_record = index == 0 and not next_place
+        state.report.where, state.path = where, probe.source.path
+        state.is_only_record = index == 0 and not next_place
         try:
             record = columns.renamed(record)
             format = _choose(record, file_format)
             if format is aworld.FORMAT and columns.given:
                 raise ArgumentError("AWorld's rows say what their keys are. Drop columns=.")
-            episodes = list(format.read(record, log))
+            episodes = list(format.read(record, state))
             if columns.given:
-                fields = columns.fields(record, log.report)
+                fields = columns.fields(record, format, state.report)
                 episodes = [_overridden(episode, fields) for episode in episodes]
         except FormatError as error:
             raise FormatError(f"{where}: {str(error).rstrip('.')}.") from None
         if episodes:
             accountant.account(format, record, episodes[0])
         if format is not file_format:
-            log.report.recognise(format.name)
+            state.report.recognise(format.name)
         yield format, episodes
 
 
@@ -147,8 +151,8 @@ def _format_of(record: Any) -> EpisodeFormat | None:
 class _Ids:
     """Names episodes by the hash of their content. Equal ones within a file are numbered."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, state: ImportState) -> None:
+        self._log = state
         self.repeats: Counter[str] = Counter()
         self._unhashed: dict[str, str] = {}
 
@@ -191,15 +195,16 @@ def _is_message(value: Any) -> bool:
     return has_keys and _THREAD_KEYS.isdisjoint(value)
 
 
-def _records(source: Source, format: EpisodeFormat, columns: Columns, report: Report) -> Records:
+def _records(probe: Probe, format: EpisodeFormat, columns: KeyMapping, report: Report) -> Records:
+    source = probe.source
     if format.claims(source):
         return format.records(source)
-    if parquet.is_parquet(source):
+    if probe.carrier == "parquet":
         return parquet.rows(source)
-    if not source.head.startswith(rows.ARROW) and source.encoding == "cp1252":
+    if probe.carrier != "arrow" and source.encoding == "cp1252":
         report.note("A file that is not UTF-8 was read as Windows-1252.")
-    if rows.is_table(source):
-        found, given = rows.records(source, columns.spoken, report), columns.given.values()
+    if rows.is_table(probe):
+        found, given = rows.records(probe, columns.message_keys, report), columns.given.values()
         if format is records.FORMAT:
             return found
         return ((rows.with_usual_names(row, given), where) for row, where in found)

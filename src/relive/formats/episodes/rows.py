@@ -16,9 +16,9 @@ from relive.formats.agents import parquet
 from relive.formats.conversations.assembly import USUAL_KEYS
 from relive.formats.conversations.chat import parsed
 from relive.formats.conversations.entries import Json
-from relive.formats.conversations.messages import is_said
-from relive.formats.files.records import looks_like_json
+from relive.formats.conversations.messages import holds_message
 from relive.formats.files.sources import Source, blamed
+from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.steps.parquet import batches_of
 from relive.formats.tables.dialect import SEPARATORS, long_cells
@@ -28,13 +28,11 @@ from relive.formats.tables.mapping import is_index
 
 _Rows = Generator[tuple[Json, str], None, None]
 
-ARROW = (b"ARROW1", b"\xff\xff\xff\xff")
-
 _ROWS_TO_TRY, _TITLE_LINES = 5, 10
 _NAME = re.compile(r"[\w .:/()-]{0,80}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
 _MESSAGES = re.compile(r"""\[\{['"](role|content|from)['"]: """)
-_SPEECH = re.compile(
+_MESSAGE_KEYS = re.compile(
     r"system|prompt|question|query|instruction|input|output|completion"
     r"|((chosen|rejected)_)?response|chosen|rejected",
     re.IGNORECASE,
@@ -42,33 +40,32 @@ _SPEECH = re.compile(
 _OTHER_NAMES = {"messages", "reward", "score", "label", "step", "advantage", *USUAL_KEYS}
 
 
-def is_table(source: Source) -> bool:
+def is_table(probe: Probe) -> bool:
     """Whether this is an Arrow file, or has a line of column names."""
-    if source.head.startswith((*ARROW, b"PAR1", b"PK\x03")):
-        return source.head.startswith(ARROW)
-    return not looks_like_json(source) and _header(source) is not None
+    return probe.carrier == "arrow" or (probe.carrier == "text" and bool(_header(probe.source)))
 
 
-def first_rows(source: Source, spoken: Collection[str]) -> list[Json]:
+def first_rows(probe: Probe, message_keys: Collection[str]) -> list[Json]:
     """The first rows. A faulty table is left to the reader of steps, unless it holds speech."""
     first: list[Json] = []
     try:
-        with closing(_rows(source, spoken)) as found:
+        with closing(_rows(probe, message_keys)) as found:
             first.extend(row for row, _ in islice(found, _ROWS_TO_TRY))
     except FormatError:  # The rows so far may be notes above a table.
-        return [row for row in first if any(_is_speech(name, spoken) for name in row)]
+        return [row for row in first if any(_is_message_key(name, message_keys) for name in row)]
     return first
 
 
-def _is_speech(name: str, spoken: Collection[str]) -> bool:
-    return name in spoken or _SPEECH.fullmatch(name) is not None
+def _is_message_key(name: str, message_keys: Collection[str]) -> bool:
+    return name in message_keys or _MESSAGE_KEYS.fullmatch(name) is not None
 
 
 def of_columns(value: Any) -> list[Json]:
     """The rows of what pandas' `to_json` writes by default: an object of numbered columns."""
     if not (isinstance(value, dict) and all(isinstance(c, dict) for c in value.values())):
         return []
-    index = next(iter(value.values()), {}).keys()
+    first: Json = next(iter(value.values()), {})
+    index = first.keys()
     if not all(map(str.isdigit, index)) or any(c.keys() != index for c in value.values()):
         return []
     return [{name: column[row] for name, column in value.items()} for row in index]
@@ -79,16 +76,16 @@ def with_usual_names(row: Json, given: Collection[str]) -> Json:
 
     def usual(name: str) -> str:
         lower = name.lower()
-        has_meaning = lower in _OTHER_NAMES or _SPEECH.fullmatch(lower)
+        has_meaning = lower in _OTHER_NAMES or _MESSAGE_KEYS.fullmatch(lower)
         return lower if has_meaning and lower not in row and name not in given else name
 
     renamed = {usual(name): value for name, value in row.items()}
     return renamed if len(renamed) == len(row) else row
 
 
-def records(source: Source, spoken: Collection[str], report: Report) -> _Rows:
-    """Each row with its place. The columns in `spoken` hold text, even where it reads "4"."""
-    for row, where in _rows(source, spoken):
+def records(probe: Probe, message_keys: Collection[str], report: Report) -> _Rows:
+    """Each row with its place. The columns in `message_keys` hold text, even where it reads "4"."""
+    for row, where in _rows(probe, message_keys):
         for name, value in row.items():
             if isinstance(value, str) and _MESSAGES.match(value) and parsed(value, list) is value:
                 raise FormatError(
@@ -110,9 +107,10 @@ def _is_totals(row: Json) -> bool:
     return False
 
 
-def _rows(source: Source, spoken: Collection[str]) -> _Rows:
-    header = None if source.head.startswith(ARROW) else _header(source)
-    return _arrow_rows(source) if header is None else _csv_rows(source, spoken, *header)
+def _rows(probe: Probe, message_keys: Collection[str]) -> _Rows:
+    source = probe.source
+    header = None if probe.carrier == "arrow" else _header(source)
+    return _arrow_rows(source) if header is None else _csv_rows(source, message_keys, *header)
 
 
 def _arrow_rows(source: Source) -> _Rows:
@@ -140,7 +138,7 @@ def _header(source: Source) -> tuple[int, str] | None:
     return None
 
 
-def _csv_rows(source: Source, spoken: Collection[str], titles: int, separator: str) -> _Rows:
+def _csv_rows(source: Source, message_keys: Collection[str], titles: int, separator: str) -> _Rows:
     header: list[str] = []
     for cells, where in _lines(source, titles, separator):
         names = [cell.strip().lstrip("\ufeff") for cell in cells]
@@ -158,8 +156,8 @@ def _csv_rows(source: Source, spoken: Collection[str], titles: int, separator: s
             )
         record = {}
         for name, cell in zip(header, cells, strict=True):
-            if _is_speech(name, spoken):
-                record[name] = nested if is_said(nested := _nested(cell)) else cell
+            if _is_message_key(name, message_keys):
+                record[name] = nested if holds_message(nested := _nested(cell)) else cell
             elif cell and not is_index(name):
                 record[name] = _value(cell, separator)
         yield record, where

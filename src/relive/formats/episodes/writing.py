@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relive.errors import ArgumentError
-from relive.formats.conversations.entries import EpisodeExport, Selection
+from relive.formats.conversations.entries import EpisodeExport, ExportedEpisodes
 from relive.formats.files.progress import Bar
 from relive.formats.files.sources import plain_suffix
 from relive.formats.registry import EPISODE_EXPORTS
@@ -28,7 +28,7 @@ def write_episodes(
     store.iterate(where, strict=True)  # A misspelt name is refused before `count` warns of it.
     report = Report(export.name, "episodes", files=1)
     with Bar("Writing", store.count(where)) as bar:
-        export.write(Selection(store, where, bar.reach), path, report, **options)
+        export.write(ExportedEpisodes(store, where, bar.reach), path, report, **options)
     if not format and export.name != "csv" and (hint := _TRAINING_SET.search(path.name)):
         report.note(f"These are whole episodes. For a training set, ask for the format {hint[1]}.")
     return report

@@ -22,7 +22,7 @@ from relive.formats.conversations.chat import (
     messages_of,
     parsed,
 )
-from relive.formats.conversations.entries import EpisodeExport, Json, Selection
+from relive.formats.conversations.entries import EpisodeExport, ExportedEpisodes, Json
 from relive.formats.files.sources import plain_suffix
 from relive.formats.report import Report
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _NO_REPLY = "conversations with no reply to train on"
 
 
-def _sft(episodes: Selection, report: Report, images: bool = False) -> Iterator[Json]:
+def _sft(episodes: ExportedEpisodes, report: Report, images: bool = False) -> Iterator[Json]:
     """Every conversation that has a reply."""
     if not isinstance(images, bool):
         raise ArgumentError(f"images must be True or False, not {images!r:.60}.")
@@ -55,7 +55,7 @@ def _sft(episodes: Selection, report: Report, images: bool = False) -> Iterator[
         )
 
 
-def _kto(episodes: Selection, report: Report) -> Iterator[Json]:
+def _kto(episodes: ExportedEpisodes, report: Report) -> Iterator[Json]:
     """Labelled by `success`; without that, by whether the reward is above the mean."""
     threshold = None
     for episode in episodes:
@@ -104,7 +104,7 @@ class _Attempt(NamedTuple):
     whole: int
 
 
-def _dpo(episodes: Selection, report: Report) -> Iterator[Json]:
+def _dpo(episodes: ExportedEpisodes, report: Report) -> Iterator[Json]:
     """For each group, its best episode against its worst. The prompt is the start they share."""
     groups: dict[Any, list[_Attempt]] = defaultdict(list)
     for episode in episodes:
@@ -244,7 +244,7 @@ def _as_function(tool: Json) -> Json:
 def _export(
     name: str, make_rows: Callable[..., Iterator[Json]], options: tuple[str, ...] = ()
 ) -> EpisodeExport:
-    def write(episodes: Selection, path: Path, report: Report, **given: Any) -> None:
+    def write(episodes: ExportedEpisodes, path: Path, report: Report, **given: Any) -> None:
         rows = make_rows(episodes, report, **given)
         if (first := next(rows, None)) is None:
             reasons = " ".join(report.lines()) or "No episode was chosen."
