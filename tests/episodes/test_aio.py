@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from relive import EpisodeStore, F, FieldError, StorageError
+from relive import EpisodeStore, F, FieldError, NotEnoughData, StorageError
 
 
 def public(thing):
@@ -65,6 +65,54 @@ def test_the_loop_runs_while_a_call_waits_for_another_writer(make_store, url):
     asyncio.run(main())
     holder.join()
     assert len(store) == 0
+
+
+def test_many_draws_can_wait_at_once_beside_other_calls(store):
+    async def main():
+        options = {"where": F.uses < 1, "wait": 60}
+        draws = asyncio.gather(*(store.aio.sample(1, **options) for _ in range(8)))
+        with pytest.raises(NotEnoughData, match="Only 0"):
+            await store.aio.sample_groups(1, wait=0.1)
+        assert await store.aio.count() == 0
+        ids = await store.aio.add_many([{"task": "t"}] * 8)
+        assert sorted(episode.id for (episode,) in await draws) == sorted(ids)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("claim", [None, "step-1"])
+def test_a_wait_that_is_cancelled_draws_nothing(store, claim):
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(store.aio.sample(1, wait=float("inf"), claim=claim), 0.1)
+        await store.aio.add(task="t")
+        await asyncio.sleep(0.2)
+
+    asyncio.run(main())
+    assert (store.count(F.uses == 0), store.claims()) == (1, [])
+
+
+@pytest.mark.parametrize(("claim", "uses"), [(None, 0), ("step-1", 1)])
+@pytest.mark.parametrize("method", ["sample", "sample_groups"])
+def test_a_draw_that_is_cancelled_too_late_is_not_lost(store, method, claim, uses):
+    store.add_many([{"task": "t"}] * 2)
+    started, go_on = events(2)
+
+    def weight(columns):
+        started.set()
+        go_on.wait(30)
+        return columns["uses"] + 1
+
+    async def main():
+        draw = asyncio.ensure_future(getattr(store.aio, method)(2, weight=weight, claim=claim))
+        await asyncio.to_thread(started.wait, 30)
+        draw.cancel()
+        go_on.set()
+        with pytest.raises(asyncio.CancelledError):
+            await draw
+
+    asyncio.run(main())
+    assert (store.count(F.uses == uses), len(store.claims())) == (2, uses)
 
 
 def events(count):

@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context
 from functools import partial, wraps
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from relive.episodes.episode import Episode
+from relive.episodes.draws import waiting
+from relive.episodes.episode import Episode, Group
 from relive.episodes.filters.parsing import Where
 from relive.episodes.methods.drawing import Drawing
 from relive.episodes.methods.reading import Reading
@@ -20,61 +23,96 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Overloaded = Callable[..., Coroutine[Any, Any, Any]]
+Method = Callable[Concatenate[Any, Arguments], Result]
+Awaited = Callable[Concatenate["AsyncStore", Arguments], Coroutine[Any, Any, Result]]
 
 _STREAM_PAGE = 16
 
+# One writer keeps the writes in order. A few readers let short calls pass a long one; more would
+# only take the interpreter from the event loop. Draws that wait are asleep, and hold up nobody.
+_POOL_SIZES = {"write": 1, "read": 4, "wait": 1024}
+
 
 class Threads:
-    """One thread for writes, which keeps their order, and a few for reads, which may be long.
-
-    More would only contend with the event loop for the interpreter, since a handle has one
-    connection. asyncio's default pool is left to the program, whose name look-ups need it.
-    """
+    """A handle's threads, which start when needed. asyncio's own pool is left to the program."""
 
     def __init__(self) -> None:
-        self._pools: dict[tuple[int, bool], ThreadPoolExecutor] = {}
+        self._pools: dict[tuple[int, str], ThreadPoolExecutor] = {}
 
-    def run(self, call: Callable[[], Result], writes: bool = False) -> asyncio.Future[Result]:
-        key = os.getpid(), writes  # A forked child inherits no threads.
+    def submit(self, call: Callable[[], Result], pool: str) -> Future[Result]:
+        key = os.getpid(), pool  # A forked child inherits no threads.
         if key not in self._pools:
-            self._pools.setdefault(key, ThreadPoolExecutor(1 if writes else 4, "relive"))
-        return asyncio.wrap_future(self._pools[key].submit(call))
+            self._pools.setdefault(key, ThreadPoolExecutor(_POOL_SIZES[pool], f"relive-{pool}"))
+        return self._pools[key].submit(call)
+
+    def run(self, call: Callable[[], Result], pool: str = "read") -> asyncio.Future[Result]:
+        return asyncio.wrap_future(self.submit(call, pool))
 
 
-def _awaitable(
-    method: Callable[Concatenate[Any, Arguments], Result], writes: bool = False
-) -> Callable[Concatenate["AsyncStore", Arguments], Coroutine[Any, Any, Result]]:
+def _awaitable(method: Method[Arguments, Result], pool: str = "read") -> Awaited[Arguments, Result]:
     @wraps(method)
     async def call(
         self: "AsyncStore", /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         bound: Callable[..., Result] = getattr(self._store, method.__name__)
-        return await self._threads.run(partial(bound, *args, **kwargs), writes)
+        return await self._threads.run(partial(bound, *args, **kwargs), pool)
 
     return call
+
+
+def _draw(method: Method[Arguments, Result]) -> Awaited[Arguments, Result]:
+    """Like `_awaitable`. Cancelling it ends any wait, and gives back what nobody will receive."""
+
+    @wraps(method)
+    async def call(
+        self: "AsyncStore", /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        context, cancelled = Context(), threading.Event()
+        context.run(waiting.cancelled.set, cancelled)
+        draw = partial(context.run, getattr(self._store, method.__name__), *args, **kwargs)
+        drawing = self._threads.submit(draw, "read" if kwargs.get("wait") is None else "wait")
+        try:
+            return await asyncio.wrap_future(drawing)
+        except asyncio.CancelledError:
+            cancelled.set()
+            is_claimed = kwargs.get("claim") is not None
+            undo = partial(_undo, self._store, drawing, is_claimed)
+            await asyncio.shield(self._threads.run(undo, "wait"))
+            raise
+
+    return call
+
+
+def _undo(store: "EpisodeStore", drawing: Future[Any], is_claimed: bool) -> None:
+    """Let a draw end. One under a claim stays recorded, since another rank may have it already."""
+    if not (drawing.cancel() or drawing.exception() or is_claimed):
+        groups = (it if isinstance(it, Group) else [it] for it in drawing.result())
+        store._undraw(chain.from_iterable(groups))
 
 
 class AsyncStore:
     """`store.aio`: each call takes and gives what the store's own does.
 
     Writes happen in the order in which they were started. One that is cancelled may still happen,
-    whole.
+    whole. A cancelled draw counts no use, unless it had already been recorded under a `claim`.
     """
 
     def __init__(self, store: "EpisodeStore", threads: Threads) -> None:
         self._store, self._threads = store, threads
 
-    add = _awaitable(Writing.add, writes=True)
-    add_many = _awaitable(Writing.add_many, writes=True)
+    add = _awaitable(Writing.add, "write")
+    add_many = _awaitable(Writing.add_many, "write")
     # mypy objects that a tag could be named `self`.
-    append = _awaitable(Writing.append, writes=True)  # type: ignore[arg-type]
-    finish = _awaitable(Writing.finish, writes=True)  # type: ignore[arg-type]
-    update: Overloaded = _awaitable(Writing.update, writes=True)  # type: ignore[arg-type]
-    remove = _awaitable(Writing.remove, writes=True)
-    clear = _awaitable(Writing.clear, writes=True)
+    append = _awaitable(Writing.append, "write")  # type: ignore[arg-type]
+    finish = _awaitable(Writing.finish, "write")  # type: ignore[arg-type]
+    update: Overloaded = _awaitable(Writing.update, "write")  # type: ignore[arg-type]
+    remove = _awaitable(Writing.remove, "write")
+    clear = _awaitable(Writing.clear, "write")
 
-    sample = _awaitable(Drawing.sample)
-    sample_groups = _awaitable(Drawing.sample_groups)
+    sample = _draw(Drawing.sample)
+    sample_groups = _draw(Drawing.sample_groups)
+    claims = _awaitable(Drawing.claims)
+    release = _awaitable(Drawing.release, "write")
 
     get = _awaitable(Reading.get)
     query = _awaitable(Reading.query)
@@ -107,4 +145,4 @@ class AsyncStore:
 
     async def close(self) -> None:
         """Close the store, after the writes that have been started."""
-        await self._threads.run(self._store.close, writes=True)
+        await self._threads.run(self._store.close, "write")
