@@ -3,26 +3,27 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from functools import partial, wraps
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from relive.episodes.draws import waiting
-from relive.episodes.episode import Episode, Group
+from relive.episodes.episode import Episode, Group, Label
+from relive.episodes.filters.expressions import Filter
 from relive.episodes.filters.parsing import Where
 from relive.episodes.methods.drawing import Drawing
 from relive.episodes.methods.reading import Reading
 from relive.episodes.methods.writing import Writing
+from relive.episodes.reads.statistics import Summary
 
 if TYPE_CHECKING:
     from relive.episodes.store import EpisodeStore
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Overloaded = Callable[..., Coroutine[Any, Any, Any]]
 Method = Callable[Concatenate[Any, Arguments], Result]
 Awaited = Callable[Concatenate["AsyncStore", Arguments], Coroutine[Any, Any, Result]]
 
@@ -105,7 +106,6 @@ class AsyncStore:
     # mypy objects that a tag could be named `self`.
     append = _awaitable(Writing.append, "write")  # type: ignore[arg-type]
     finish = _awaitable(Writing.finish, "write")  # type: ignore[arg-type]
-    update: Overloaded = _awaitable(Writing.update, "write")  # type: ignore[arg-type]
     remove = _awaitable(Writing.remove, "write")
     clear = _awaitable(Writing.clear, "write")
 
@@ -123,10 +123,25 @@ class AsyncStore:
     count_groups = _awaitable(Reading.count_groups)
     tag_names = _awaitable(Reading.tag_names)
     table = _awaitable(Reading.table)
-    stats: Overloaded = _awaitable(Reading.stats)
     pass_at = _awaitable(Reading.pass_at)
     pass_all = _awaitable(Reading.pass_all)
     health = _awaitable(Reading.health)
+
+    @overload
+    async def update(self, id: Label, **changes: object) -> None: ...
+    @overload
+    async def update(self, id: Filter, **changes: object) -> int: ...
+    async def update(self, id: Any, **changes: object) -> int | None:
+        """Change fields and tags of one episode or, returning their number, of all matches."""
+        return await self._threads.run(partial(self._store.update, id, **changes), "write")
+
+    @overload
+    async def stats(self, by: None = None, where: Where = None) -> Summary: ...
+    @overload
+    async def stats(self, by: str | Sequence[str], where: Where = None) -> dict[Any, Summary]: ...
+    async def stats(self, by: Any = None, where: Where = None) -> Summary | dict[Any, Summary]:
+        """Count episodes and average their success, reward and length, for each value of `by`."""
+        return await self._threads.run(partial(self._store.stats, by, where))
 
     async def iterate(self, where: Where = None, *, strict: bool = False) -> AsyncIterator[Episode]:
         """The matching episodes in order of arrival, for `async for`."""

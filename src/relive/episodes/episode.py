@@ -22,8 +22,21 @@ FIELDS = (
 class Episode:
     """One attempt at a task. It is a copy: change the stored one with `EpisodeStore.update`.
 
-    `created` and `last_used` are Unix times. `uses` counts draws, the one that returned it
-    included. Keywords other than the named ones become tags.
+    Args:
+        task: What was attempted. Attempts at one task are compared with each other.
+        steps: A dict for each turn, message or action.
+        id: Unique in a store, which makes one up for None.
+        group: Compares only the episodes that share it, in place of all of the task's.
+        reward: By default the sum of the steps' rewards.
+        success: What success rates and pass@k count.
+        quality: A score, by which `Best` keeps episodes unless told otherwise.
+        version: Of the policy that made it.
+        finished: False while steps are being appended. Draws pass over such episodes.
+        created: A Unix time; by default when it is stored.
+        uses: The number of draws, the one that returned it included.
+        last_used: The Unix time of the latest draw.
+        tags: Anything else to filter by or keep.
+        **more_tags: Further tags.
     """
 
     __slots__ = tuple(name for name in FIELDS if name != "length")
@@ -63,6 +76,7 @@ class Episode:
 
     @property
     def length(self) -> int:
+        """The number of steps."""
         return len(self.steps)
 
     def to_dict(self) -> dict[str, Any]:
@@ -107,7 +121,15 @@ def informative(rewards: Iterable[float | None]) -> bool:
 
 
 class Group:
-    """Attempts that are compared with each other, as in GRPO."""
+    """Attempts that are compared with each other, as in GRPO.
+
+    Args:
+        episodes: The members.
+        scale: Divide advantages by the rewards' standard deviation. False is as in Dr. GRPO.
+
+    Raises:
+        ArgumentError: A member is not an episode, or its reward is not finite.
+    """
 
     def __init__(self, episodes: Iterable[Episode], scale: bool = True) -> None:
         self.episodes = list(episodes)

@@ -231,7 +231,7 @@ class Name:
         return compare((self._path,), ">=", value)
 
     def isin(self, values: Iterable[Literal | None]) -> Filter:
-        """The value equals one of `values`."""
+        """The value equals one of up to 100,000 `values`. None among them stands for absence."""
         return compare((self._path,), "isin", values)
 
     def contains(self, text: str, *, ignore_case: bool = False) -> Filter:
@@ -239,6 +239,10 @@ class Name:
 
         In a list, text must equal `text`, as for Python's `in`, and other elements are searched.
         Keys are never searched. `F.steps.contains(text)` searches all of every step.
+
+        Args:
+            text: Taken literally, with no wildcards.
+            ignore_case: Compare both sides as `str.casefold` gives them.
         """
         return contains(self._path, text, ignore_case)
 

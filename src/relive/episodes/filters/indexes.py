@@ -112,19 +112,6 @@ def runs(tx: Transaction, field: Field, low: Any, high: Any, limit: int) -> list
 
 
 @statement
-def _null_run(column: str) -> Query:
-    value, seq, _ = _entries(column, param("name"))
-    query = sa.select(seq).where(value.is_(None))
-    orders = ((value, seq), (value.desc(), seq.desc()))
-    return sa.select(*(_first(query.order_by(*order), seq) for order in orders))
-
-
-def null_run(tx: Transaction, column: str) -> Run | None:
-    ((first, last),) = tx.rows(_null_run(column))
-    return None if first is None else Run(None, first, last)
-
-
-@statement
 def _extremes(column: str) -> Query:
     value, seq, where = _entries(column, param("name", Bytes))
     if not column:

@@ -203,9 +203,7 @@ class Selection:
 
     def in_sql(self) -> tuple[Plan, dict[str, Any]]:
         """A plan and its values that give all the matches and no more, for a query of one's own."""
-        if self.for_listing().is_exact:
-            return self.plan, self.values
-        return Plan(Junction(True, ()), SEQ.name), {"listed": self.seqs().tolist()}
+        return self.pinned().for_listing().plan, self.values
 
     @property
     def is_exact(self) -> bool:
@@ -259,11 +257,11 @@ class Selection:
         return other
 
     def pinned(self) -> "Selection":
-        """This selection with the scan's result in its SQL."""
+        """This selection made exact: the list that the scan passed takes the filter's place."""
         if not self.is_exact:
             seqs = self.for_listing().seqs().tolist()
-            self._sure = None
-            self._require(self._binder.test(SEQ, "among", value=seqs))
+            self.index, self._index_size = self._binder.test(SEQ, "among", value=seqs), len(seqs)
+            self._parts, self._sure = [self.index], None
         return self
 
     def for_listing(self) -> "Selection":
