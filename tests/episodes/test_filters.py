@@ -289,6 +289,7 @@ def test_filter_forms(levels, where, expected):
         ("level.__class__ == 1", "needs a name"),
         ("level < None", "is_null"),
         ("steps == 1", "not a whole name"),
+        ("'x' in steps.content.lower()", r"lower\(\)` where .* ignore_case"),
         ("not " * 5000 + "success", "nested"),
         ("(" * 5000 + "success" + ")" * 5000, "nested"),
         ("level > " + "1+" * 20_000 + "1", "nested"),

@@ -38,6 +38,7 @@ def test_a_table_takes_any_filter_and_chosen_columns(store):
         "new": [None] * 2,
     }
     assert store.table("task == 1", columns=["reward"]).to_pydict() == {"reward": [1.0, 3.0]}
+    assert store.table(columns=["id", "tags"]).column_names == ["id", "by.a", "by.b"]
     empty = store.table(F.reward > 9)
     assert (len(empty), empty["id"].type, empty["uses"].type) == (0, pa.string(), pa.int64())
     with pytest.raises(FilterError, match="Did you mean 'reward'"):

@@ -131,7 +131,7 @@ class AsyncStore:
     async def update(self, id: Label, **changes: object) -> None: ...
     @overload
     async def update(self, id: Filter, **changes: object) -> int: ...
-    async def update(self, id: Any, **changes: object) -> int | None:
+    async def update(self, id: Label | Filter, **changes: object) -> int | None:
         """Change fields and tags of one episode or, returning their number, of all matches."""
         return await self._threads.run(partial(self._store.update, id, **changes), "write")
 
@@ -139,7 +139,9 @@ class AsyncStore:
     async def stats(self, by: None = None, where: Where = None) -> Summary: ...
     @overload
     async def stats(self, by: str | Sequence[str], where: Where = None) -> dict[Any, Summary]: ...
-    async def stats(self, by: Any = None, where: Where = None) -> Summary | dict[Any, Summary]:
+    async def stats(
+        self, by: str | Sequence[str] | None = None, where: Where = None
+    ) -> Summary | dict[Any, Summary]:
         """Count episodes and average their success, reward and length, for each value of `by`."""
         return await self._threads.run(partial(self._store.stats, by, where))
 

@@ -24,6 +24,7 @@ Where = Filter | str | Mapping[str, Any] | None
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _METHODS = {"isin": 1, "is_null": 0}
+_NAME_NOT_CALL = "a name, as in length > 2 or steps.content.contains('a', ignore_case=True)"
 
 _OPERATORS = {"eq": "==", "ne": "!=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _OPERATORS |= {"in": "isin", "like": "contains", "is_null": "is_null"}
@@ -105,7 +106,7 @@ def _condition(node: ast.expr, depth: int) -> Filter:
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> Filter:
     mirrored = not isinstance(left, ast.Name | ast.Attribute | ast.Subscript)
     if mirrored and not isinstance(right, ast.Name | ast.Attribute | ast.Subscript):
-        raise _unexpected(left, "a name")
+        raise _unexpected(right if isinstance(left, ast.Constant) else left, _NAME_NOT_CALL)
     names = (_name(right if mirrored else left),)
     value = _value(left if mirrored else right)
     if isinstance(op, ast.In | ast.NotIn):

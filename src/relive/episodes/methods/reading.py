@@ -119,7 +119,7 @@ class Reading(Handle):
         Args:
             where: A filter, or None for all episodes.
             columns: The fields and tags to give, in order; by default all. A dict's name stands
-                for its dotted keys.
+                for its dotted keys, and `tags` for every tag.
 
         Returns:
             A row for each episode, in order of arrival. A column of mixed kinds is JSON text, as is

@@ -48,7 +48,8 @@ def _stored_columns(wanted: list[str] | None) -> tuple[str, ...]:
 def fetch(selection: Selection, wanted: list[str] | None) -> list[Row]:
     """For each match its `_stored_columns`, then its header if that is needed."""
     for name in wanted or ():
-        selection.names.of_episodes(selection.tx, name, "columns")
+        if name != "tags":
+            selection.names.of_episodes(selection.tx, name, "columns")
     with_header = wanted is None or not set(wanted).issubset(COLUMNS)
     plan, values = selection.in_sql()
     return selection.tx.rows(_rows(plan, _stored_columns(wanted), with_header), **values)
@@ -95,8 +96,10 @@ def _flatten(tags: dict[Any, Any], prefix: str, found: dict[str, Any]) -> dict[s
 def _expanded(wanted: list[str], tags: list[str]) -> list[str]:
     """`wanted`, with a dict's dotted keys in place of its name."""
     names = []
-    for name in (given.removeprefix("tags.") for given in wanted):
-        names += [tag for tag in tags if tag == name or tag.startswith(f"{name}.")] or [name]
+    for given in wanted:
+        name = given.removeprefix("tags.")
+        inside = [tag for tag in tags if tag == name or tag.startswith(f"{name}.")]
+        names += tags if given == "tags" else inside or [name]
     return names
 
 
