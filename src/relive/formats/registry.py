@@ -14,6 +14,7 @@ from relive.formats.agents import (
     tau_bench,
     trl_completions,
     verifiers,
+    verifiers_traces,
     verl,
 )
 from relive.formats.agents import parquet as episode_parquet
@@ -57,6 +58,7 @@ EPISODES = (
     swe_agent.FORMAT,
     tau_bench.FORMAT,
     responses.FORMAT,
+    verifiers_traces.FORMAT,
     native.FORMAT,
     verifiers.FORMAT,
     trl_completions.FORMAT,

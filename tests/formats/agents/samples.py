@@ -120,6 +120,23 @@ RECORDS = {
         "reward": 1.0,
         "info": {"oai_tools": [TOOL]},
     },
+    "verifiers-traces": {
+        "env": {"id": "weather"},
+        "task": {"key": "k3"},
+        "traces": [
+            {
+                "tools": [{"type": "function", **TOOL["function"]}],
+                "nodes": [
+                    {"message": OPENAI_MESSAGES[0], "token_ids": [7], "mask": [False]},
+                    {"message": OPENAI_MESSAGES[1], "parent": 0},
+                    {"message": OPENAI_MESSAGES[2], "parent": 1, "sampled": True},
+                    {"message": OPENAI_MESSAGES[3], "parent": 2},
+                    {"message": OPENAI_MESSAGES[4], "parent": 3, "sampled": True},
+                ],
+                "rewards": {"right": {"score": 1.0, "weight": 2.0}},
+            }
+        ],
+    },
     "trl-completions": {"step": 2, "prompt": ASK, "completion": ANSWER, "fit": 1, "advantage": 0},
     "swe-agent": {
         "trajectory": [],

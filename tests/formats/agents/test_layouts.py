@@ -315,7 +315,8 @@ def test_a_store_of_the_first_release_keeps_its_ids_or_warns(read, release_env, 
     corrected = [RECORDS["verifiers"], RECORDS["trl-completions"], PAIRS["sharegpt"], PAIRS["hh"]]
     corrected += [{**RECORDS["verl"], "uid": "u"}, {"messages": [ASKED, GOOD], "label": True}]
     corrected += [{"eval": INSPECT_RUN, "samples": [INSPECT_SAMPLE]}]
-    same = [r for name, r in RECORDS.items() if r not in corrected and name != "swe-agent"]
+    unread = ("swe-agent", "verifiers-traces")
+    same = [r for name, r in RECORDS.items() if r not in corrected and name not in unread]
     parts = [{"type": "text", "text": "a"}, {"type": "image_url"}, {"type": "text", "value": "b"}]
     same += [PAIRS["trl"], PAIRS["whole conversations"], {"messages": chat(parts, "c")}]
     same += [{"prompt": [ASKED, GOOD, ASKED], "completion": [POOR], "label": False}]

@@ -39,7 +39,7 @@ def _read(record: Json, state: ImportState) -> Iterator[Json]:
         task = f"{environment}/{task}"  # Every environment counts its problems from 0.
     state.report.use("task", *(name for name in ("task", "example_id") if name in record))
     tools = _take_tools(rest)
-    steps = [_with_usual_calls(step) for step in prompt + completion]
+    steps = [with_usual_calls(step) for step in prompt + completion]
     episode = assemble(steps, rest, state, task=task, environment=environment, tools=tools)
     yield with_prompt(episode, len(prompt))
 
@@ -54,7 +54,8 @@ def _take_tools(rest: Json) -> list[Json] | None:
     return None
 
 
-def _with_usual_calls(step: Step) -> Step:
+def with_usual_calls(step: Step) -> Step:
+    """`step` with its calls in OpenAI's form, and not flat or as JSON text."""
     step = {"content": None, **without(step)}
     if not isinstance(step.get("tool_calls"), list):
         return step
@@ -64,7 +65,10 @@ def _with_usual_calls(step: Step) -> Step:
 def _usual_call(call: Any) -> Any:
     if not isinstance(call, dict) or "name" not in call:
         return call
-    made = tool_call(call["name"], call.get("arguments"), call.get("id"))
+    arguments = call.get("arguments")
+    if call.get("type") == "custom":  # It takes free text.
+        arguments = {"input": arguments}
+    made = tool_call(call["name"], arguments, call.get("id"))
     return without(call, "name", "arguments") | made
 
 
