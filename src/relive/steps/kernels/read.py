@@ -42,8 +42,8 @@ from relive.steps.kernels.rows import (
 # window's last row and its next_x; the window's discount; the link that it followed last; then its
 # sums of rewards.
 _LAST, _NEXT, _FACTORS, _DISTANCES, SUMS = (8 * BLOCK * part for part in range(1, 6))
-_FEW = 16
-"""How many steps are copied at a time: enough to fill the wait for the next ones' rows."""
+_BYTES_AT_A_TIME = 4096
+"""Copying fewer would not fill the wait for the next rows, and fetching more crowds the cache."""
 
 
 @inline
@@ -122,13 +122,14 @@ def _gather(ring: Record, plan: Record, out: int, start: int, size: int) -> None
     """Copy the columns of a few steps at a time, while the next few rows are on their way."""
     rows, extent = int64s(ring.scratch), plan.extent
     pair_bytes = ring.pair_bytes if plan.wants_next else 0
-    for first in range(-2 * _FEW, size, _FEW):
-        for i in range(first + 2 * _FEW, min(first + 3 * _FEW, size)):
+    few = min(max(_BYTES_AT_A_TIME // (extent + pair_bytes), 4), 16)
+    for first in range(-2 * few, size, few):
+        for i in range(first + 2 * few, min(first + 3 * few, size)):
             prefetch_span(rows[i], extent)
-        for i in range(max(first + _FEW, 0), min(first + 2 * _FEW, size) if plan.wants_next else 0):
+        for i in range(max(first + few, 0), min(first + 2 * few, size) if plan.wants_next else 0):
             following = rows[BLOCK * NEXT_ROW + i] = _find_next(ring, rows[BLOCK * LAST_ROW + i])
             prefetch_span(following + HEADER, pair_bytes)
-        stop = min(first + _FEW, size)
+        stop = min(first + few, size)
         for index in range(plan.columns if first >= 0 else 0):
             column = as_column(address_of(plan) + PLAN_BYTES + index * COLUMN_BYTES)
             source, offset, width = (
