@@ -16,6 +16,7 @@ import mmap
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -39,7 +40,8 @@ Timer = Callable[[], float]
 
 def run(quick: bool) -> Iterator[Result]:
     if not {DATA_VARIABLE, PYTHON_VARIABLE} <= os.environ.keys():
-        raise RuntimeError(f"Set {DATA_VARIABLE} and {PYTHON_VARIABLE}: see --method.")
+        print(f"Not run: set {DATA_VARIABLE} and {PYTHON_VARIABLE}. See --method.", file=sys.stderr)
+        return
     root = Path(os.environ[DATA_VARIABLE])
     with warnings.catch_warnings(action="ignore", category=relive.DataWarning):
         buffer = relive.read(root, transitions=False, seed=0)
