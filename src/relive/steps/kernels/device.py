@@ -1,13 +1,10 @@
 """Finding the rows of a device's tables that a write or a read needs."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from relive._jit import kernel
 from relive._tensors import Array
-from relive.steps.kernels.records import LIVE, NEXT_ROW
-
-Integers = NDArray[np.int64]
+from relive.steps.kernels.records import LIVE, NEXT_ROW, Integers
 
 
 @kernel

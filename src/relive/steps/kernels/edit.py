@@ -1,23 +1,23 @@
 """Changing, cutting and removing steps that are already written."""
 
 from relive._jit import helper, kernel
+from relive._tensors import Array
 from relive.steps.kernels import episodes, frames
 from relive.steps.kernels.blocks import source_of
 from relive.steps.kernels.bounds import checked_ring
 from relive.steps.kernels.cells import has_room
-from relive.steps.kernels.memory import address_of, copy, int64s
+from relive.steps.kernels.memory import address_of, copy
 from relive.steps.kernels.records import (
     CUT,
     FROZEN,
     HEADER,
     LAST,
-    LEAF_BYTES,
     NEEDS_ROOM,
     NEXT,
     PAIRED,
     UNKNOWN_ID,
+    Integers,
     Record,
-    as_leaf,
     as_pool,
     as_state,
 )
@@ -38,13 +38,12 @@ from relive.steps.kernels.rows import (
 
 
 @helper
-def _count_left(ring: Record, ids: int, count: int) -> int:
+def _count_left(ring: Record, ids: Integers) -> int:
     """How many of the ids have left, or why they cannot be edited."""
     state, left = as_state(ring.state), 0
     if state.frozen:
         return FROZEN
-    for i in range(count):
-        step_id = int64s(ids)[i]
+    for step_id in ids:
         if not -1 <= step_id < state.head:
             return UNKNOWN_ID
         left += step_id >= 0 and not is_live(ring, step_id)
@@ -52,14 +51,12 @@ def _count_left(ring: Record, ids: int, count: int) -> int:
 
 
 @helper
-def _update_step(
-    ring: Record, step_id: int, leaves: int, leaves_end: int, block: int, count: int, i: int
-) -> None:
+def _update_step(ring: Record, step_id: int, leaves: Array, block: int, count: int, i: int) -> None:
     before = predecessor(ring, step_id)
-    for at in range(leaves, leaves_end, LEAF_BYTES):
-        if as_leaf(at).role == NEXT:
+    for leaf in leaves:
+        if leaf.role == NEXT:
             episodes.unshare(ring, step_id)
-        elif as_leaf(at).role == PAIRED and before >= 0:
+        elif leaf.role == PAIRED and before >= 0:
             episodes.unshare(ring, before)
             log_change(ring, before)
     row, side = row_of(ring, step_id), address_of(side_at(ring, step_of(ring, step_id).side))
@@ -69,8 +66,7 @@ def _update_step(
     remember(ring, IN_ROWS, row, ring.row_bytes)
     remember(ring, IN_SIDES, side, HEADER + ring.pair_bytes)
     frames.forget(ring)
-    for at in range(leaves, leaves_end, LEAF_BYTES):
-        leaf = as_leaf(at)
+    for leaf in leaves:
         source = source_of(leaf, block, count, i)
         target = (side if leaf.role == NEXT else row) + leaf.offset
         if leaf.pool:
@@ -81,47 +77,43 @@ def _update_step(
     commit(ring)
     log_change(ring, step_id)
     # Only now, or a new frame could take the place of one that a crash would bring back.
-    for at in range(leaves, leaves_end, LEAF_BYTES):
-        leaf = as_leaf(at)
+    for leaf in leaves:
         if leaf.pool:
             old = (old_side if leaf.role == NEXT else old_row) + leaf.offset
             frames.release_stack(as_pool(leaf.pool), old)
 
 
 @kernel
-def update(address: int, ids: bytes, leaves: bytes, block: bytes) -> int:
+def update(address: int, ids: Integers, leaves: Array, block: bytes) -> int:
     """Overwrite the given leaves of the live steps among `ids`, and count those that have left."""
-    ring, count = checked_ring(address), len(ids) >> 3
-    start, stop = address_of(leaves), address_of(leaves) + len(leaves)
-    left, sides, stacks = _count_left(ring, address_of(ids), count), 0, 0
+    ring, count = checked_ring(address), len(ids)
+    left, sides, stacks = _count_left(ring, ids), 0, 0
     if left < 0:
         return left
-    for at in range(start, stop, LEAF_BYTES):
-        sides = min(2 * count, ring.slots) if as_leaf(at).role else sides
-        stacks = count if as_leaf(at).pool else stacks
+    for leaf in leaves:
+        sides = min(2 * count, ring.slots) if leaf.role else sides
+        stacks = count if leaf.pool else stacks
     if not (has_room(ring.side_cells, sides) and frames.pools_have_room(ring, stacks)):
         return NEEDS_ROOM
     set_dirty(ring, 1)
     for i in range(count):
-        step_id = int64s(address_of(ids))[i]
-        if is_live(ring, step_id):
-            _update_step(ring, step_id, start, stop, address_of(block), count, i)
+        if is_live(ring, ids[i]):
+            _update_step(ring, ids[i], leaves, address_of(block), count, i)
     set_dirty(ring, 0)
     return left
 
 
 @kernel
-def remove(address: int, ids: bytes) -> int:
+def remove(address: int, ids: Integers) -> int:
     """Remove the live steps among `ids`, which ascend, and count those that had left."""
-    ring, count = checked_ring(address), len(ids) >> 3
-    left = _count_left(ring, address_of(ids), count)
+    ring = checked_ring(address)
+    left = _count_left(ring, ids)
     if left < 0:
         return left
-    if not has_room(ring.side_cells, min(count, ring.slots)):
+    if not has_room(ring.side_cells, min(len(ids), ring.slots)):
         return NEEDS_ROOM
     set_dirty(ring, 1)
-    for i in range(count):
-        step_id = int64s(address_of(ids))[i]
+    for step_id in ids:
         if not is_live(ring, step_id):
             continue
         step, before = step_of(ring, step_id), predecessor(ring, step_id)

@@ -1,7 +1,6 @@
 """Ending episodes, and taking steps out of them."""
 
 from relive._jit import helper, inline, kernel
-from relive._tensors import Array
 from relive.steps.kernels import frames, tree
 from relive.steps.kernels.bounds import checked_ring, expect
 from relive.steps.kernels.cells import let_go, take
@@ -15,6 +14,7 @@ from relive.steps.kernels.records import (
     LAST,
     LIVE,
     OPEN_LIST,
+    Integers,
     Record,
     as_episode,
     as_state,
@@ -250,7 +250,7 @@ def settle(ring: Record) -> None:
 
 
 @kernel
-def list_whole(address: int, firsts: Array, lengths: Array) -> int:
+def list_whole(address: int, firsts: Integers, lengths: Integers) -> int:
     """List the episodes held from start to end, in order of finishing, and count them."""
     ring, count = checked_ring(address), 0
     state, index = as_state(ring.state), _after(ring, FINISHED_LIST)

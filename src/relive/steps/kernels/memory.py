@@ -159,6 +159,8 @@ def copy_column(target: int, stride: int, source: int, size: int, count: int) ->
 @inline
 def same_small(one: int, other: int, size: int) -> bool:
     """`same`, in the manner of `copy_small`."""
+    if size == 1:
+        return bool(uint8s(one)[0] == uint8s(other)[0])
     if size > 128 or size < 16:
         return bool(same(one, other, size))
     if size < 32:

@@ -7,6 +7,7 @@ is how a buffer is loaded, resized, checked, and recovered after a crash.
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relive.steps.kernels.memory import record_at
 
@@ -100,6 +101,7 @@ LEAF_BYTES, POOL_BYTES, TREE_BYTES = LEAF.itemsize, POOL.itemsize, TREE.itemsize
 PLAN_BYTES, COLUMN_BYTES = PLAN.itemsize, COLUMN.itemsize
 
 Record = Any
+Integers = NDArray[np.int64]
 
 # What a kernel that writes returns, having changed nothing, instead of a count or an id.
 NEEDS_ROOM, FROZEN, MOSTLY_CUTS, UNKNOWN_ID, BAD_PRIORITY, NEEDS_SWEEP = range(-1, -7, -1)

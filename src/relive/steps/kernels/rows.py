@@ -106,11 +106,14 @@ def log_change(ring: Record, entry: int) -> None:
 @inline
 def log_changes(ring: Record, first: int, step: int, count: int) -> None:
     """`log_change` for `count` entries that are `step` apart."""
-    state, log, last = as_state(ring.state), int64s(ring.log), ring.log_size - 1
-    changes = state.changes
-    for i in range(count):
-        log[(changes + i) & last] = first + i * step
-    state.changes = changes + count
+    state = as_state(ring.state)
+    place = state.changes & (ring.log_size - 1)
+    state.changes += count
+    while count > 0:  # In adjacent pieces: an index that wraps would compile to a slow scatter.
+        piece, size = int64s(ring.log + 8 * place), min(count, ring.log_size - place)
+        for i in range(size):
+            piece[i] = first + i * step
+        first, count, place = first + size * step, count - size, 0
 
 
 @helper

@@ -102,7 +102,7 @@ def store(ring: Record, rows: int, block: int, count: int, start: int, size: int
     for index in range(ring.leaf_count):
         leaf = leaf_at(ring, index)
         source, width, offset = source_of(leaf, block, count, start), leaf.nbytes, leaf.offset
-        if leaf.pool:
+        if leaf.pool or not width:
             continue
         if leaf.role == NEXT:
             for j in range(size):

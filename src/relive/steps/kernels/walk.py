@@ -1,11 +1,8 @@
 """Walking along streams, by the links between their steps."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from relive._jit import helper, kernel
 from relive.steps.kernels.bounds import checked_ring, expect
-from relive.steps.kernels.records import LAST, Record, as_state
+from relive.steps.kernels.records import LAST, Integers, Record, as_state
 from relive.steps.kernels.rows import (
     episode_of,
     is_live,
@@ -16,8 +13,6 @@ from relive.steps.kernels.rows import (
     step_of,
     successor,
 )
-
-Integers = NDArray[np.int64]
 
 _ROWS_ON_THEIR_WAY = 16
 

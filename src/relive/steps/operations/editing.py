@@ -70,8 +70,8 @@ def _update(handle: Handle, ids: Array, found: dict[int, Any]) -> int:
     handle.make_room_for(block)
 
     def change(ring: Ring) -> int:
-        leaves = ring.layout.leaf_table(found, ring.pools).tobytes()
-        return edit.update(ring.address, ids.tobytes(), leaves, block)
+        leaves = ring.layout.leaf_table(found, ring.pools)
+        return edit.update(ring.address, ids.flatten(), leaves, block)
 
     if (left := handle.with_room(2 * ids.size, change)) < 0:
         raise refusal(handle.ring, left, ids)
@@ -87,7 +87,7 @@ def remove(handle: Handle, ids: Array) -> int:
 
 def _remove(handle: Handle, ids: Array) -> int:
     ids = np.unique(ids)
-    left = handle.with_room(len(ids), lambda ring: edit.remove(ring.address, ids.tobytes()))
+    left = handle.with_room(len(ids), lambda ring: edit.remove(ring.address, ids))
     if left < 0:
         raise refusal(handle.ring, left, ids)
     return left

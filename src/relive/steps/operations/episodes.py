@@ -109,7 +109,7 @@ def _read_if_whole(handle: Handle, first: Any, length: Any, fields: Any) -> Batc
 
 @unwinding
 def sample_episodes(handle: Handle, count: int, replace: bool, fields: Any) -> list[Batch]:
-    with handle.turn(count):
+    with handle.rate_limited(count):
         ring = handle.ring
         firsts, lengths = whole_episodes(ring)
         if len(firsts) < (1 if replace else count):

@@ -150,7 +150,7 @@ def sample(
     offsets: Any,
     pad: Any,
 ) -> Batch:
-    with handle.turn(count):
+    with handle.rate_limited(count):
         ring = handle.ring
         if not ring.schema.leaves:  # Then the names are not at fault: the draw will say what is.
             fields = offsets = None
@@ -215,7 +215,7 @@ def sample_sequences(
     handle: Handle, count: int, length: Any, pad: bool, cross: bool, gamma: float, fields: Any
 ) -> Batch:
     length = whole("length", length, 1, MAX_CAPACITY)
-    with handle.turn(count * length):
+    with handle.rate_limited(count * length):
         ring = handle.ring
         plan = _plan(handle, fields if ring.schema.leaves else None, (count, length))
         block, starts = plan.new_block(), np.empty(12 * count, np.uint8)

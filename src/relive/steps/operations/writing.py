@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,26 @@ EACH_ITS_OWN = -1
 """In place of a stream: step i joins stream i."""
 
 
+class Steps(NamedTuple):
+    """What a call gives to be written. `shape` is the leading axes of its values.
+
+    `online` steps come from running environments, where many cuts mean a mistake.
+    """
+
+    values: Values
+    shape: Shape
+    streams: int | Array
+    mask: Any
+    priority: Any
+    online: bool = True
+
+
 def add(handle: Handle, values: Values, stream: Any, priority: Any) -> int:
     if type(stream) is not int or not 0 <= stream < DIRECT:
         stream = whole("stream", stream, 0)
     elif priority is None and (first := _try_quickly(handle, values, (), 1, stream)) >= 0:
         return first
-    return int(_append(handle, values, (), stream, None, priority, True))
+    return int(_append(handle, Steps(values, (), stream, None, priority)))
 
 
 def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
@@ -48,24 +62,24 @@ def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
         stream = stream_numbers("stream", stream, shape[0])
     else:
         stream = whole("stream", stream, 0)
-    return _append(handle, values, shape, stream, None, priority, False)
+    return _append(handle, Steps(values, shape, stream, None, priority, online=False))
 
 
 def add_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
     [count] = shape = leading_shape(values, 1)
     if streams is not None or count > DIRECT:
-        return _append(handle, values, shape, _environments(streams, count), mask, priority, True)
+        return _append(handle, Steps(values, shape, _environments(streams, count), mask, priority))
     if priority is None and (mask is None or _skips_none(mask, shape)):
         first = _try_quickly(handle, values, shape, count, EACH_ITS_OWN)
         if first >= 0:
             return np.arange(first, first + count, dtype=np.int64)
-    return _append(handle, values, shape, EACH_ITS_OWN, mask, priority, True)
+    return _append(handle, Steps(values, shape, EACH_ITS_OWN, mask, priority))
 
 
 def extend_vector(handle: Handle, values: Values, streams: Any, mask: Any, priority: Any) -> Array:
     shape = leading_shape(values, 2)
     numbers = np.tile(_environments(streams, shape[1]), (shape[0], 1))
-    return _append(handle, values, shape, numbers, mask, priority, True)
+    return _append(handle, Steps(values, shape, numbers, mask, priority))
 
 
 def _environments(streams: Any, count: int) -> Array:
@@ -106,35 +120,20 @@ def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, strea
 
 
 @unwinding
-def _append(
-    handle: Handle,
-    values: Values,
-    shape: Shape,
-    streams: int | Array,
-    mask: Any,
-    priority: Any,
-    online: bool,
-) -> Array:
-    """Write steps whose leading axes are `shape`, and return their ids in that shape."""
-    if 0 in shape and _would_guess(handle, values):
+def _append(handle: Handle, steps: Steps) -> Array:
+    """Write steps, and return their ids in the shape of their leading axes."""
+    shape = steps.shape
+    if 0 in shape and _would_guess(handle, steps.values):
         return np.empty(shape, np.int64)
-    write_steps = _write_on_host if handle.device is None else _write_on_device
-    first, mask = write_steps(handle, values, shape, streams, mask, priority, online)
+    first, mask = (_write_on_host if handle.device is None else _write_on_device)(handle, steps)
     if mask is None:
         return np.arange(first, first + math.prod(shape), dtype=np.int64).reshape(shape)
     return np.where(mask, mask.cumsum(dtype=np.int64).reshape(shape) + (first - 1), -1)
 
 
-def _write_on_host(
-    handle: Handle,
-    values: Values,
-    shape: Shape,
-    streams: int | Array,
-    mask: Any,
-    priority: Any,
-    online: bool,
-) -> tuple[int, Array | None]:
+def _write_on_host(handle: Handle, steps: Steps) -> tuple[int, Array | None]:
     """The first id, and the mask as an array."""
+    values, shape, streams, mask, priority, online = steps
     mask = None if mask is None else row_mask(mask, shape)
     priorities = None if priority is None else first_priorities(handle, priority, shape, mask)
     packer = _schema_and_packer(handle, values, shape)[1]
@@ -147,16 +146,9 @@ def _write_on_host(
         return _write(handle, block, math.prod(shape), cells, priorities, online), mask
 
 
-def _write_on_device(
-    handle: Handle,
-    values: Values,
-    shape: Shape,
-    streams: int | Array,
-    mask: Any,
-    priority: Any,
-    online: bool,
-) -> tuple[int, Array | None]:
+def _write_on_device(handle: Handle, steps: Steps) -> tuple[int, Array | None]:
     """The same, with one transfer: of the rewards and flags, and of where episodes are cut."""
+    values, shape, streams, mask, priority, online = steps
     count, is_there = math.prod(shape), lies_on(mask, handle.device)
     if is_there:
         row_mask(without_values(mask), shape)

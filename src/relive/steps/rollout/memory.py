@@ -7,6 +7,7 @@ import numpy as np
 
 from relive._tensors import Array, is_tensor, to_device, to_numpy, torch_device
 from relive.steps.values.fields import Leaf
+from relive.steps.values.tensors import torch_dtype
 
 
 class Host:
@@ -39,13 +40,13 @@ class Device(Host):
         torch = sys.modules["torch"]
         # Rollouts are often collected in inference mode, whose tensors cannot be trained on.
         with torch.inference_mode(False):
-            return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self.device)
+            return torch.empty(shape, dtype=torch_dtype(dtype), device=self.device)
 
     def cast(self, leaf: Leaf, value: Any, leading: tuple[int, ...]) -> Any:
         """Only a value that needs a check on its numbers passes through the host."""
         if leaf.dtype.hasobject:
             return super().cast(leaf, value, leading)
-        dtype = getattr(sys.modules["torch"], leaf.dtype.name)
+        dtype = torch_dtype(leaf.dtype)
         if is_tensor(value) and (value.dtype, value.shape) == (dtype, leading + leaf.shape):
             return to_device(value.detach(), self.device)
         return self.hold(leaf.cast(value, leading))

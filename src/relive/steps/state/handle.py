@@ -64,8 +64,6 @@ class Handle:
         """The lock, after any wait that the rate limit asks of this many steps."""
         return self.lock if self.rate is None else Admission(self, self.rate, steps, writing)
 
-    turn = rate_limited
-
     def acquire(self, deadline: float) -> bool:
         """Take the lock, unless another process keeps it past that `time.monotonic()`."""
         return self._threads.acquire()

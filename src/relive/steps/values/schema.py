@@ -10,7 +10,7 @@ import numpy as np
 
 from relive import _trees
 from relive._tensors import Array, is_tensor
-from relive.errors import ArgumentError, FieldError
+from relive.errors import FieldError
 from relive.steps.values import casts
 from relive.steps.values.fields import Field, Leaf, Path, dotted
 from relive.steps.values.tensors import without_values
@@ -101,18 +101,6 @@ class Schema:
     def positions(self, names: Iterable[str]) -> list[int]:
         wanted = set(names)
         return [i for i, leaf in enumerate(self.leaves) if leaf.path[0] in wanted]
-
-    def select(self, names: Iterable[str] | None) -> list[str]:
-        """The `fields=` argument of a read, checked."""
-        if names is None:
-            return list(self.tree)
-        if isinstance(names, str) or not isinstance(names, Iterable):
-            raise ArgumentError(f"fields must be a list of names, not {names!r}.")
-        chosen = list(names)
-        for name in chosen:
-            if not isinstance(name, str) or name not in self.tree:
-                raise FieldError(f"There is no field {name!r}. The fields are {list(self.tree)}.")
-        return list(dict.fromkeys(chosen))
 
     def flatten(self, values: Mapping[str, Any], *, partial: bool = False) -> dict[int, Any]:
         """The value given for each leaf, by position. Only a leaf with a default may be absent.

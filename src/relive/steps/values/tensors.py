@@ -100,10 +100,8 @@ class SplitValues:
         dtype, word = torch_dtype(leaf.dtype), word_of(leaf.dtype)
         is_there = lies_on(value, self._device)
         if is_there and value.shape != self._leading + leaf.shape:
-            value, is_there = (
-                without_values(value),
-                False,
-            )  # Enough for `cast` to say what is wrong.
+            # That is enough for `cast` to say what is wrong.
+            value, is_there = without_values(value), False
         if is_there and value.dtype is not dtype and _casts_alike(value.dtype, leaf.dtype):
             given, value = value.detach(), value.detach().to(dtype)
             if not np.can_cast(_numpy_dtype(given.dtype), leaf.dtype):
