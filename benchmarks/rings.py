@@ -35,7 +35,10 @@ class TorchRing(NumpyRing):
 
     def sample(self, count: int) -> dict[str, Any]:
         chosen = self.torch.randint(self.rows * self.envs, (count,))
-        return {name: rows.flatten(0, 1)[chosen] for name, rows in self.fields.items()}
+        # On the CPU, index_select is several times as fast as the usual `rows[chosen]`.
+        return {
+            name: rows.flatten(0, 1).index_select(0, chosen) for name, rows in self.fields.items()
+        }
 
     def sample_returns(
         self, count: int, n_step: int, gamma: float, take: Callable = operator.getitem

@@ -97,8 +97,6 @@ def on_a_device(steps: int, rollout: Fields, quick: bool) -> Iterator[Result]:
     buffer, ring = filled(steps, tensors, device="cpu"), TorchRing(steps, next(each_step(rollout)))
     adds = {RELIVE: by_keyword(buffer.add_vector, rows), "torch ring": by_keyword(ring.add, rows)}
     draws = {RELIVE: lambda: buffer.sample(BATCH), "torch ring": lambda: ring.sample(BATCH)}
-    both = {name: lambda name=name: (adds[name](), draws[name]()) for name in adds}
-    work = f'With device="cpu": add {ENVS:,} and draw {BATCH}'
-    yield Result(work, "µs", microseconds(both, quick), within(3))
-    yield Result("The add alone", "µs", microseconds(adds, quick))
-    yield Result("The draw alone", "µs", microseconds(draws, quick))
+    work = f'With device="cpu": add a step from each of {ENVS:,} environments'
+    yield Result(work, "µs", microseconds(adds, quick), within(3))
+    yield Result(f'With device="cpu": draw {BATCH}', "µs", microseconds(draws, quick), within(3))

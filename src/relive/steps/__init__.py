@@ -2,8 +2,8 @@
 
 from relive.steps.batch import Batch
 from relive.steps.buffer import ReplayBuffer, load
-from relive.steps.files import jpeg_bytes as jpeg_bytes
 from relive.steps.goals import hindsight
+from relive.steps.jpeg_frames import jpeg_bytes as jpeg_bytes
 from relive.steps.persistence.folder_locks import reserved as reserved
 from relive.steps.persistence.folders import own_files as own_files
 from relive.steps.persistence.folders import retiring as retiring

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from relive._extras import require
 from relive._tensors import is_tensor, to_device, to_numpy, torch_device
@@ -71,6 +72,10 @@ class Batch(MutableMapping[str, Any]):
             leading = next((array for _, array in leaves(self._fields)), ())
         return len(leading) if np.ndim(leading) else 1
 
+    @overload
+    def __getitem__(self, key: str) -> Any: ...
+    @overload
+    def __getitem__(self, key: ArrayLike | slice | tuple[Any, ...]) -> "Batch": ...
     def __getitem__(self, key: Any) -> Any:
         """A field by its name, a part of one as in "obs.state", or a batch of some rows.
 
@@ -105,7 +110,7 @@ class Batch(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         del self._fields[name]
 
-    def pop(self, name: str, /, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, /, *default: Any) -> Any:
         """Remove a whole field and return it, or return `default` if there is none."""
         return self._fields.pop(name, *default)
 

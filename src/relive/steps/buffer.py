@@ -1,7 +1,6 @@
 """`ReplayBuffer`, which checks arguments and delegates."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -14,11 +13,12 @@ from relive.steps.methods.reads import Reads
 from relive.steps.methods.writes import Writes
 from relive.steps.operations import editing, inspecting
 from relive.steps.operations.episodes import Episodes
+from relive.steps.operations.inspecting import BufferStats
 from relive.steps.persistence import copies, opening, snapshots
 from relive.steps.rate import RateLimit
 from relive.steps.samplers import Sampler
 from relive.steps.state.handle import Handle
-from relive.steps.values.fields import Field
+from relive.steps.values.fields import Field, Overrides
 
 if TYPE_CHECKING:
     import torch
@@ -52,7 +52,7 @@ class ReplayBuffer(Writes, Reads):
         *,
         max_episodes: int | None = None,
         sampler: Sampler | None = None,
-        fields: Mapping[str, Field | Mapping[str, Any] | tuple[Any, ...]] | None = None,
+        fields: Overrides | None = None,
         path: Folder | None = None,
         device: "Device | None" = None,
         rate: RateLimit | None = None,
@@ -115,7 +115,7 @@ class ReplayBuffer(Writes, Reads):
         """
         snapshots.save(self._handle, folder)
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> BufferStats:
         """Count and average what is held, in one pass over the steps.
 
         Returns:

@@ -13,7 +13,12 @@ class RateLimit:
     Below `min_size` steps, samplers wait and writers do not. After that a call waits while it
     would put the two more than `tolerance` sampled steps apart. One that is larger than
     `tolerance` by itself goes as soon as its side is not ahead, so no sizes can deadlock.
-    After `timeout` seconds, a wait raises `RateLimitTimeout`.
+
+    Args:
+        samples_per_insert: How often each step is to be sampled, on average.
+        min_size: The steps to collect before any is sampled.
+        tolerance: How far either side may run ahead, in sampled steps.
+        timeout: The seconds after which a wait raises `RateLimitTimeout`. By default, never.
     """
 
     samples_per_insert: float

@@ -21,8 +21,8 @@ IN_STATE, IN_ROWS, IN_SIDES = 0, 1, 2
 @inline
 def slot_of(ring: Record, step_id: int) -> int:
     """`step_id % slots`, for an id in the ring. `lap` is the newest id at slot 0."""
-    slot: int = step_id - as_state(ring.state).lap
-    slot += ring.slots & (slot >> 63)
+    in_lap = step_id - as_state(ring.state).lap
+    slot: int = in_lap + (ring.slots & (in_lap >> 63))
     expect(0 <= slot < ring.slots)
     return slot
 

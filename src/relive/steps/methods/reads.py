@@ -14,7 +14,7 @@ from relive.steps.operations.offsets import OffsetsByName, Pad
 from relive.steps.operations.reading import window
 from relive.steps.operations.walking import Location
 from relive.steps.state.handle import Handle
-from relive.steps.values.arguments import Names
+from relive.steps.values.arguments import FieldNames
 
 
 class Reads:
@@ -28,7 +28,7 @@ class Reads:
         gamma: float = 0.99,
         replace: bool = True,
         complete: bool = False,
-        fields: Names = None,
+        fields: FieldNames = None,
         offsets: OffsetsByName | None = None,
         pad: Pad = "edge",
     ) -> Batch:
@@ -63,7 +63,7 @@ class Reads:
         *,
         n_step: int | None = 1,
         gamma: float = 0.99,
-        fields: Names = None,
+        fields: FieldNames = None,
         offsets: OffsetsByName | None = None,
         pad: Pad = "edge",
     ) -> Batch:
@@ -87,7 +87,7 @@ class Reads:
         drop_last: bool = False,
         n_step: int | None = 1,
         gamma: float = 0.99,
-        fields: Names = None,
+        fields: FieldNames = None,
         offsets: OffsetsByName | None = None,
         pad: Pad = "edge",
     ) -> Iterator[Batch]:
@@ -113,7 +113,7 @@ class Reads:
         pad: bool = False,
         cross_episodes: bool = False,
         gamma: float = 0.99,
-        fields: Names = None,
+        fields: FieldNames = None,
     ) -> Batch:
         """Draw windows of consecutive steps. Each is as likely as its first step.
 
@@ -136,7 +136,7 @@ class Reads:
         return reading.sample_sequences(self._handle, count, length, pad, cross, gamma, fields)
 
     def sample_episodes(
-        self, count: int, *, replace: bool = True, fields: Names = None
+        self, count: int, *, replace: bool = True, fields: FieldNames = None
     ) -> list[Batch]:
         """Draw episodes that are held from start to end, each as likely as any other.
 
@@ -201,7 +201,7 @@ class Reads:
         """
         return prioritizing.mass(self._handle, length, bool(cross_episodes), bool(complete))
 
-    def field_stats(self, fields: Names = None) -> dict[str, FieldStats]:
+    def field_stats(self, fields: FieldNames = None) -> dict[str, FieldStats]:
         """What normalising needs: each field's statistics over the steps held.
 
         Args:

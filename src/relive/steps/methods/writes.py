@@ -1,7 +1,7 @@
 """The methods that add steps, and change those that are held."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat
+from collections.abc import Mapping
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,10 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from relive._arguments import integers
 from relive.steps.operations import editing, prioritizing, writing
 from relive.steps.state.handle import Handle
-from relive.steps.values.arguments import write_arguments
-
-Value = ArrayLike | Mapping[str, Any] | Sequence[Any]
-"""An array, a tensor, a list, a number or a text, or a dict or tuple of such values."""
+from relive.steps.values.arguments import Value, write_arguments
 
 
 class Writes:

@@ -17,7 +17,7 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.ring import Ring
 from relive.steps.values import selection
-from relive.steps.values.arguments import Names
+from relive.steps.values.arguments import FieldNames
 
 _LEAST_BYTES = 1024
 
@@ -45,7 +45,7 @@ class Episodes(Sequence[Batch]):
     def __init__(self, handle: Handle, fields: list[str] | None = None) -> None:
         self._handle, self._fields = handle, fields
 
-    def __call__(self, *, fields: Names) -> "Episodes":
+    def __call__(self, *, fields: FieldNames) -> "Episodes":
         """The same view, reading only some fields.
 
         Args:
@@ -77,7 +77,7 @@ class Episodes(Sequence[Batch]):
 
 
 @locked
-def _checked(handle: Handle, fields: Names) -> list[str] | None:
+def _checked(handle: Handle, fields: FieldNames) -> list[str] | None:
     names = None if fields is None else selection.listed(fields)
     selection.select(handle.ring.schema, names)
     return names

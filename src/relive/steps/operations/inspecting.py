@@ -1,7 +1,7 @@
 """Looking at what a buffer holds, without reading its steps."""
 
 from numbers import Integral
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,6 +14,20 @@ from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked
 from relive.steps.state.rebuild import episode_table, problems
 from relive.steps.values.fields import Field
+
+
+class BufferStats(TypedDict):
+    """What `ReplayBuffer.stats` returns."""
+
+    steps: int
+    episodes: int
+    steps_in_episodes: int
+    open_episodes: int
+    cuts: int
+    mean_reward: float | None
+    mean_return: float | None
+    added: int
+    sampled: int
 
 
 @locked
@@ -59,7 +73,7 @@ def summary(handle: Handle) -> str:
 
 
 @locked
-def stats(handle: Handle) -> dict[str, Any]:
+def stats(handle: Handle) -> BufferStats:
     ring = handle.ring
     check_counters(ring.address)
     state, flags = ring.state, ring.in_order(ring.steps["flags"])

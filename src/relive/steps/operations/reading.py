@@ -14,7 +14,7 @@ from relive._arguments import real, whole
 from relive._tensors import Array
 from relive._trees import tree_map
 from relive.errors import FieldError, FormatError
-from relive.steps.batch import Batch
+from relive.steps.batch import ATTRIBUTES, Batch
 from relive.steps.kernels import walk
 from relive.steps.kernels.bounds import DAMAGED
 from relive.steps.kernels.read import read
@@ -96,7 +96,8 @@ def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | N
     _fetch_frames(ring, pooled, arrays)
     if ring.tables is not None:
         attributes, arrays, masks = ring.tables.upload(attributes, arrays, masks)
-    return Batch(tree_map(arrays.__getitem__, tree), *attributes, masks=masks)
+    named = dict(zip(ATTRIBUTES, attributes, strict=True))
+    return Batch(tree_map(arrays.__getitem__, tree), **named, masks=masks)
 
 
 def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:

@@ -58,7 +58,7 @@ def add(handle: Handle, values: Values, stream: Any, priority: Any) -> int:
 
 def extend(handle: Handle, values: Values, stream: Any, priority: Any) -> Array:
     shape = leading_shape(values, 1)
-    if isinstance(stream, list | range) or getattr(stream, "ndim", 0):
+    if isinstance(stream, list | range) or getattr(stream, "ndim", 0) > 0:
         stream = stream_numbers("stream", stream, shape[0])
     else:
         stream = whole("stream", stream, 0)

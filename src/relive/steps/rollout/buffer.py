@@ -17,10 +17,10 @@ from relive.steps.batch import Batch
 from relive.steps.rollout import advantages, memory, sequences
 from relive.steps.state.arrays import check_fits
 from relive.steps.values import selection
-from relive.steps.values.arguments import Names, given_fields, row_mask
-from relive.steps.values.fields import Field, Leaf, by_dotted_name
+from relive.steps.values.arguments import FieldNames, Value, given_fields, row_mask
+from relive.steps.values.fields import Field, Leaf, Overrides, by_dotted_name
 from relive.steps.values.near_misses import warn_of_near_misses
-from relive.steps.values.schema import Schema
+from relive.steps.values.schema import Schema, flag_names
 
 if TYPE_CHECKING:
     import torch
@@ -46,7 +46,7 @@ class RolloutBuffer:
         steps: int,
         num_envs: int = 1,
         *,
-        fields: Mapping[str, Any] | None = None,
+        fields: Overrides | None = None,
         device: "str | int | torch.device | None" = None,
         seed: int | None = None,
     ) -> None:
@@ -94,11 +94,11 @@ class RolloutBuffer:
 
     def add(
         self,
-        mapping: Mapping[str, Any] | None = None,
+        mapping: Mapping[str, Value] | None = None,
         /,
         *,
         mask: ArrayLike | None = None,
-        **fields: Any,
+        **fields: Value,
     ) -> None:
         """Write one row. Fields that were computed from earlier rows, such as `advantage`, go.
 
@@ -220,7 +220,7 @@ class RolloutBuffer:
         length: int | None = None,
         shuffle: bool = True,
         drop_last: bool = False,
-        fields: Names = None,
+        fields: FieldNames = None,
     ) -> Iterator[Batch]:
         """Deal out every step that is held at this call, once.
 
@@ -262,11 +262,10 @@ class RolloutBuffer:
         )
 
     def _episode_ends(self) -> Any:
-        names = ("terminated" if "terminated" in self else "done", "truncated")
-        flags = [self._view(name) for name in names if name in self]
+        flags = [self._view(name) for name in flag_names(self)]
         return sequences.episode_ends(self._memory, self._ended, flags, self._mask[: self._rows])
 
-    def take(self, batch_size: int, *, fields: Names = None) -> Batch:
+    def take(self, batch_size: int, *, fields: FieldNames = None) -> Batch:
         """Draw distinct steps, which are then never drawn again. Only `clear` frees their rows.
 
         Raises:
@@ -297,7 +296,7 @@ class RolloutBuffer:
     def _names(self) -> list[str]:
         return [*self._schema.tree, *self._computed] if self._rows else []
 
-    def _select(self, names: Names) -> dict[str, Any]:
+    def _select(self, names: FieldNames) -> dict[str, Any]:
         """Views of the rows written so far."""
         views = {name: self._view(name) for name in self._names()}
         if names is None:
@@ -326,7 +325,7 @@ class RolloutBuffer:
         with self._lock:
             return self._view(name) if name in self else part(self._select([name]), name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: Value) -> None:
         """Overwrite a field in every row so far, or attach one until the next `add` or `clear`."""
         with self._lock:
             if self._rows == 0:

@@ -66,7 +66,7 @@ class Tables:
     def _rows_for(
         self, ring: Ring, old: Ring | None, position: int, leaf: Leaf, share: bool
     ) -> Tensor:
-        kept = old and old.tables.rows.get(position)
+        kept = old.tables.rows.get(position) if old else None
         if share and kept is not None and len(kept) == ring.slots + 1:
             return kept
         table = self._empty(ring.slots + 1, leaf)
@@ -83,7 +83,7 @@ class Tables:
     def _sides_for(
         self, ring: Ring, old: Ring | None, position: int, leaf: Leaf, share: bool
     ) -> Tensor:
-        kept = old and old.tables.sides.get(position)
+        kept = old.tables.sides.get(position) if old else None
         if share and kept is not None and len(kept) == len(ring.sides):
             return kept
         table, used = self._empty(len(ring.sides), leaf), ring.side_cells.top + 1

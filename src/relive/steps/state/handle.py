@@ -28,6 +28,7 @@ _NEGLIGIBLE_BYTES = 2**22
 class Handle:
     """A ring with the lock that guards it. Use `ring` only while holding `lock`."""
 
+    ring: Ring
     path: Path | None = None
     read_only = False
     lock: AbstractContextManager[Any]

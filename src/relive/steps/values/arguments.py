@@ -1,13 +1,18 @@
 """The arguments that both buffers' reads and writes take."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from relive._arguments import array_of
 from relive._tensors import Array
 from relive.errors import ArgumentError
 
-Names = Iterable[str] | None
+Value = ArrayLike | Mapping[str, Any] | Sequence[Any]
+"""An array, a tensor, a list, a number or a text, or a dict or tuple of such values."""
+
+FieldNames = Iterable[str] | None
 """The `fields=` argument of a read."""
 
 

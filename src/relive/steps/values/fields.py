@@ -63,6 +63,10 @@ class Field:
             raise ArgumentError('quality is that of JPEG, so it needs compress="jpeg".')
 
 
+Overrides = Mapping[str, Field | Mapping[str, Any] | tuple[Any, ...]]
+"""The `fields=` argument of a buffer, whose parts may be nested or dotted."""
+
+
 def _stored_dtype(given: Any) -> np.dtype[Any]:
     with suppress(TypeError, ValueError, SyntaxError):
         from_torch = type(given).__module__ == "torch"

@@ -65,9 +65,9 @@ class Layout:
         for position in schema.positions(schema.paired):
             self._place(position, PAIRED)
         self.pair_bytes = self.end - HEADER
-        following = {position for _, position in schema.pairs}
+        in_sides = {position for _, position in schema.pairs}
         for position in range(len(schema.leaves)):
-            if position not in self.places and position not in following:
+            if position not in self.places and position not in in_sides:
                 self._place(position, PLAIN)
         for own, position in schema.pairs:
             self.places[position] = replace(self.places[own], role=NEXT)

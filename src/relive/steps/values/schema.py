@@ -1,7 +1,7 @@
 """The fields of a buffer: their nesting, their arrays, and the names that mean something."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -89,9 +89,7 @@ class Schema:
 
     @property
     def flag_names(self) -> list[str]:
-        """The fields that end episodes. `done` counts only where `terminated` is absent."""
-        names = ["terminated" if "terminated" in self.tree else "done", "truncated"]
-        return [name for name in names if name in self.tree]
+        return flag_names(self.tree)
 
     def position(self, name: str) -> int | None:
         """Where the field is among the leaves, if it is a single array."""
@@ -183,7 +181,7 @@ def leading_shape(values: Mapping[str, Any], axes: int) -> tuple[int, ...]:
     """The leading axes of a write of many steps, going by its first array."""
     first = next(iter(values.values()), None)
     if type(first) is np.ndarray and first.ndim >= axes:
-        return first.shape[:axes]
+        return first.shape[:axes]  # type: ignore[no-any-return]
     if is_tensor(first) and len(shape := first.shape) >= axes:  # type: ignore[union-attr]
         return tuple(shape)[:axes]
     for path, value in _trees.leaves(values, strict=True):
@@ -192,6 +190,12 @@ def leading_shape(values: Mapping[str, Any], axes: int) -> tuple[int, ...]:
             raise _no_leading_axes(path, shape, axes)
         return (*shape, 0)[:axes]
     raise FieldError("A write needs at least one field, as in extend(obs=observations).")
+
+
+def flag_names(present: Container[str]) -> list[str]:
+    """The fields that end episodes. `done` counts only where `terminated` is absent."""
+    names = ["terminated" if "terminated" in present else "done", "truncated"]
+    return [name for name in names if name in present]
 
 
 def paired_names(names: Iterable[str]) -> list[str]:
