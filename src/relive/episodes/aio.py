@@ -8,19 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from functools import partial, wraps
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 from relive.episodes.draws import waiting
 from relive.episodes.episode import Episode, Group, Label
 from relive.episodes.filters.expressions import Filter
 from relive.episodes.filters.parsing import Where
-from relive.episodes.methods.drawing import Drawing
-from relive.episodes.methods.reading import Reading
-from relive.episodes.methods.writing import Writing
+from relive.episodes.methods.calls import Calls
 from relive.episodes.reads.statistics import Summary
-
-if TYPE_CHECKING:
-    from relive.episodes.store import EpisodeStore
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -84,7 +79,7 @@ def _draw(method: Method[Arguments, Result]) -> Awaited[Arguments, Result]:
     return call
 
 
-def _undo(store: "EpisodeStore", drawing: Future[Any], is_claimed: bool) -> None:
+def _undo(store: Calls, drawing: Future[Any], is_claimed: bool) -> None:
     """Let a draw end. One under a claim stays recorded, since another rank may have it already."""
     if not (drawing.cancel() or drawing.exception() or is_claimed):
         groups = (it if isinstance(it, Group) else [it] for it in drawing.result())
@@ -98,34 +93,38 @@ class AsyncStore:
     whole. A cancelled draw counts no use, unless it had already been recorded under a `claim`.
     """
 
-    def __init__(self, store: "EpisodeStore", threads: Threads) -> None:
+    def __init__(self, store: Calls, threads: Threads) -> None:
         self._store, self._threads = store, threads
 
-    add = _awaitable(Writing.add, "write")
-    add_many = _awaitable(Writing.add_many, "write")
+    add = _awaitable(Calls.add, "write")
+    add_many = _awaitable(Calls.add_many, "write")
     # mypy objects that a tag could be named `self`.
-    append = _awaitable(Writing.append, "write")  # type: ignore[arg-type]
-    finish = _awaitable(Writing.finish, "write")  # type: ignore[arg-type]
-    remove = _awaitable(Writing.remove, "write")
-    clear = _awaitable(Writing.clear, "write")
+    append = _awaitable(Calls.append, "write")  # type: ignore[arg-type]
+    finish = _awaitable(Calls.finish, "write")  # type: ignore[arg-type]
+    remove = _awaitable(Calls.remove, "write")
+    clear = _awaitable(Calls.clear, "write")
 
-    sample = _draw(Drawing.sample)
-    sample_groups = _draw(Drawing.sample_groups)
-    claims = _awaitable(Drawing.claims)
-    release = _awaitable(Drawing.release, "write")
+    sample = _draw(Calls.sample)
+    sample_groups = _draw(Calls.sample_groups)
+    claims = _awaitable(Calls.claims)
+    release = _awaitable(Calls.release, "write")
 
-    get = _awaitable(Reading.get)
-    query = _awaitable(Reading.query)
-    count = _awaitable(Reading.count)
-    steps = _awaitable(Reading.steps)
-    count_steps = _awaitable(Reading.count_steps)
-    groups = _awaitable(Reading.groups)
-    count_groups = _awaitable(Reading.count_groups)
-    tag_names = _awaitable(Reading.tag_names)
-    table = _awaitable(Reading.table)
-    pass_at = _awaitable(Reading.pass_at)
-    pass_all = _awaitable(Reading.pass_all)
-    health = _awaitable(Reading.health)
+    get = _awaitable(Calls.get)
+    query = _awaitable(Calls.query)
+    count = _awaitable(Calls.count)
+    steps = _awaitable(Calls.steps)
+    count_steps = _awaitable(Calls.count_steps)
+    groups = _awaitable(Calls.groups)
+    count_groups = _awaitable(Calls.count_groups)
+    tag_names = _awaitable(Calls.tag_names)
+    table = _awaitable(Calls.table)
+    pass_at = _awaitable(Calls.pass_at)
+    pass_all = _awaitable(Calls.pass_all)
+    health = _awaitable(Calls.health)
+
+    check = _awaitable(Calls.check)
+    backup = _awaitable(Calls.backup)
+    close = _awaitable(Calls.close, "write")  # after the writes that have been started
 
     @overload
     async def update(self, id: Label, **changes: object) -> None: ...
@@ -151,15 +150,3 @@ class AsyncStore:
         while page := await self._threads.run(lambda: list(islice(stream, _STREAM_PAGE))):
             for episode in page:
                 yield episode
-
-    async def check(self) -> list[str]:
-        """Read everything, and describe up to 100 problems."""
-        return await self._threads.run(self._store.check)
-
-    async def backup(self, path: str | os.PathLike[str]) -> None:
-        """Write a consistent copy of the store as one SQLite file."""
-        await self._threads.run(partial(self._store.backup, path))
-
-    async def close(self) -> None:
-        """Close the store, after the writes that have been started."""
-        await self._threads.run(self._store.close, "write")

@@ -1,4 +1,4 @@
-"""The episode store: opening, closing, and the calls on it as a whole."""
+"""The episode store: how it is opened, and how it behaves as a Python object."""
 
 import os
 from collections.abc import Iterator
@@ -9,20 +9,18 @@ from typing import Any, Self
 import numpy as np
 import sqlalchemy as sa
 
-from relive.episodes import checks, opening, rules
+from relive.episodes import opening, rules
 from relive.episodes.aio import AsyncStore, Threads
 from relive.episodes.arguments import check_seed
 from relive.episodes.database.urls import backend_for
 from relive.episodes.episode import Episode
 from relive.episodes.filters.names import Names
-from relive.episodes.methods.drawing import Drawing
-from relive.episodes.methods.reading import Reading
-from relive.episodes.methods.writing import Writing
+from relive.episodes.methods.calls import Calls
 from relive.episodes.writes import retention
 from relive.errors import ArgumentError
 
 
-class EpisodeStore(Writing, Reading, Drawing):
+class EpisodeStore(Calls):
     """Agent episodes in SQLite or PostgreSQL, for any number of threads and processes.
 
     Every call is atomic. `capacity`, `max_steps` and `keep` are stored in the database, for all
@@ -80,28 +78,6 @@ class EpisodeStore(Writing, Reading, Drawing):
     def aio(self) -> AsyncStore:
         """The same calls as coroutines that never block the loop: `await store.aio.add(...)`."""
         return AsyncStore(self, self._threads)
-
-    def check(self) -> list[str]:
-        """Read everything, and describe up to 100 problems. A sound store gives an empty list."""
-        return checks.problems(self._database)
-
-    def backup(self, path: str | os.PathLike[str]) -> None:
-        """Write a consistent copy of the store as one SQLite file, while others go on using it.
-
-        Args:
-            path: A new file, or an earlier backup, which is replaced whole or not at all.
-
-        Raises:
-            FormatError: The file holds something other than a store.
-            StorageError: The file is open as a store, or cannot be written.
-        """
-        if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
-            raise ArgumentError("backup needs the path of a file, and cannot write to a URL.")
-        opening.back_up(self._database, Path(path).expanduser().absolute())
-
-    def close(self) -> None:
-        """Let go of the database. Every write that has returned is stored already."""
-        self._database.close()
 
     def __len__(self) -> int:
         return self.count()

@@ -35,7 +35,7 @@ class Field(NamedTuple):
         return [self.name[:place] for place, letter in enumerate(self.name) if letter == "."]
 
 
-SEQ, GROUP, REVISION = (Field("column", name) for name in ("seq", "group_id", "revision"))
+SEQ, GROUP = Field("column", "seq"), Field("column", "group_id")
 REWARD, VERSION, FINISHED = (Field("column", name) for name in ("reward", "version", "finished"))
 
 
