@@ -80,6 +80,13 @@ def test_after_fifty_kills_every_group_was_trained_on_exactly_once(url, tmp_path
         assert (store.claims(), store.check()) == ([], [])
 
 
+def test_the_example_learns_when_left_alone(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "store_async.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "480 episodes, 480 of them distinct" in result.stdout, result.stderr
+    assert f"Learnt replies: {example.SECRETS}" in result.stdout
+
+
 if __name__ == "__main__":
     multiprocessing.set_start_method("fork")
     supervise(sys.argv[1], Path(sys.argv[2]))

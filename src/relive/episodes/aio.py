@@ -65,7 +65,8 @@ def _draw(method: Method[Arguments, Result]) -> Awaited[Arguments, Result]:
     ) -> Result:
         context, cancelled = Context(), threading.Event()
         context.run(waiting.cancelled.set, cancelled)
-        draw = partial(context.run, getattr(self._store, method.__name__), *args, **kwargs)
+        bound: Callable[..., Result] = getattr(self._store, method.__name__)
+        draw: Callable[[], Result] = partial(context.run, bound, *args, **kwargs)
         drawing = self._threads.submit(draw, "read" if kwargs.get("wait") is None else "wait")
         try:
             return await asyncio.wrap_future(drawing)
@@ -132,7 +133,8 @@ class AsyncStore:
     async def update(self, id: Filter, **changes: object) -> int: ...
     async def update(self, id: Label | Filter, **changes: object) -> int | None:
         """Change fields and tags of one episode or, returning their number, of all matches."""
-        return await self._threads.run(partial(self._store.update, id, **changes), "write")
+        update: Callable[..., int | None] = self._store.update
+        return await self._threads.run(partial(update, id, **changes), "write")
 
     @overload
     async def stats(self, by: None = None, where: Where = None) -> Summary: ...
