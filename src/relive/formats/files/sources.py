@@ -21,14 +21,14 @@ from xopen import xopen
 from relive.errors import ArgumentError, FormatError, ReliveError, StorageError
 from relive.formats.files.drafts import scratch_folder
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz")
+COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
 HEAD_BYTES = 1 << 16
 
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WHOLE_CHARACTERS = re.compile(rb"(?s)(?:.{4})*(?<=[\0-\x7f]{2})|")
 _SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts so, and xopen misses it.
 _NUMBER = re.compile(r"([0-9]{1,18})")
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     *(OSError, EOFError, ValueError, KeyError, RuntimeError, TypeError, SyntaxError),
     *(zipfile.BadZipFile, zlib.error, TokenError),
 )
@@ -166,17 +166,18 @@ class _Watched(io.RawIOBase):
 @contextmanager
 def blamed(name: object, *more: type[Exception]) -> Iterator[None]:
     """Turn the many errors that libraries raise for a damaged file into one that names it."""
+    damage = _DAMAGE + more
     try:
         yield
     except (ReliveError, MemoryError):
         raise
-    except (*_DAMAGE, *more) as error:
+    except damage as error:
         raise FormatError(f"{name} is damaged or incomplete: {error}") from error
 
 
 def plain_suffix(path: Path) -> str:
     """The suffix in lower case, behind that of any compression: ".csv" for "a.CSV.gz"."""
-    compressed = path.suffix.lower() in COMPRESSED_SUFFIXES
+    compressed = path.suffix.lower() in COMPRESSIONS
     return Path(path.stem if compressed else path.name).suffix.lower()
 
 

@@ -10,7 +10,7 @@ from relive.formats.tables.arrays import table_of
 from relive.formats.tables.arrow import batch_table, rows_of
 from relive.formats.tables.cells import from_array
 from relive.formats.tables.columns import Table, distinct_names
-from relive.formats.tables.episode_rows import Row, are_episodes, table_of_episode
+from relive.formats.tables.nested_episodes import Row, are_episodes, table_of_episode
 from relive.formats.tables.options import Options
 
 _NAME = "The data frame"

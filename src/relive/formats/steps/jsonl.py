@@ -14,8 +14,8 @@ from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.tables.cells import from_values
 from relive.formats.tables.columns import MAX_KEYS, Table
-from relive.formats.tables.episode_rows import are_episodes, table_of_episode
 from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping, listed
+from relive.formats.tables.nested_episodes import are_episodes, table_of_episode
 from relive.formats.tables.options import Options
 
 _ROWS_AT_ONCE = 4096

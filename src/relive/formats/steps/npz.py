@@ -18,7 +18,12 @@ from relive.formats.report import Report
 from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Array, Table
 from relive.formats.tables.export import Export
-from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, Stored, mapping_for
+from relive.formats.tables.manifest import (
+    MANIFEST_COLUMN,
+    MANIFEST_START,
+    ManifestField,
+    mapping_for,
+)
 from relive.formats.tables.mapping import listed
 from relive.formats.tables.options import Options
 
@@ -113,7 +118,7 @@ def write(export: Export, path: Path, report: Report) -> None:
 
 
 def _arrays(
-    export: Export, kept: Stored
+    export: Export, kept: ManifestField
 ) -> Iterator[tuple[str, np.dtype[Any], tuple[int, ...], Iterable[Array]]]:
     """The name, dtype, shape and pieces of each column. Texts and files are padded to one size."""
     count = len(export.ids)

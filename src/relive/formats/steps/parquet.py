@@ -16,9 +16,9 @@ from relive.formats.report import Report
 from relive.formats.steps import rllib
 from relive.formats.tables.arrow import batch_table, rows_of
 from relive.formats.tables.columns import Array, Table
-from relive.formats.tables.episode_rows import are_episodes, table_of_episode
 from relive.formats.tables.export import Export
 from relive.formats.tables.manifest import mapping_for
+from relive.formats.tables.nested_episodes import are_episodes, table_of_episode
 from relive.formats.tables.options import Options
 
 MANIFEST_KEY = b"relive.steps"

@@ -17,7 +17,7 @@ from relive.formats.report import Report
 from relive.formats.tables.columns import Array
 from relive.formats.tables.jpeg import JpegFrames
 from relive.formats.tables.loading import Steps, flagged, mention_lost_starts, storage_of
-from relive.formats.tables.manifest import MANIFEST_COLUMN, Manifest, Stored
+from relive.formats.tables.manifest import MANIFEST_COLUMN, Manifest, ManifestField
 
 
 class Export:
@@ -88,7 +88,7 @@ class Export:
         for path, array in leaves(self.sample):
             name, shape = dotted(path), array.shape[1:]
             how = self.buffer.fields[name]
-            kept = Stored(
+            kept = ManifestField(
                 [*path], array.dtype.name, [*shape], [], how.stack_axis, how.compress, how.quality
             )
             parts = [(name, shape)] if math.prod(shape) else []
@@ -114,11 +114,11 @@ class Export:
             columns |= self.cells(kept, rows)
         return {**columns, manifest.cut: self.cut[rows]}
 
-    def cells(self, kept: Stored, rows: slice) -> dict[str, Array]:
+    def cells(self, kept: ManifestField, rows: slice) -> dict[str, Array]:
         """These rows of the columns of one array."""
         array = self.stored(kept.name, self.ids[rows])
         if kept.quoted:
-            array = np.frompyfunc(_quoted, 1, 1)(array)
+            array = np.vectorize(_quoted, [object])(array)
         if len(kept.columns) == 1 and not kept.is_encoded:
             return {kept.columns[0]: array}
         return dict(zip(kept.columns, array.reshape(len(array), len(kept.columns)).T, strict=True))

@@ -16,7 +16,7 @@ from relive.formats.tables.mapping import ESSENTIAL, ORDERING, Selection
 _VITAL = (*ESSENTIAL, "next_obs")
 
 
-class Fields:
+class FieldReader:
     """Reads fields out of one table. Arrays have a row for every row of the table."""
 
     def __init__(self, table: Table, report: Report) -> None:

@@ -11,7 +11,7 @@ from relive.errors import FormatError
 from relive.formats.report import Report
 from relive.formats.tables import boundaries, checks, layouts
 from relive.formats.tables.columns import Array, Table, take
-from relive.formats.tables.fields import Fields, matched
+from relive.formats.tables.fields import FieldReader, matched
 from relive.formats.tables.loading import Steps
 from relive.formats.tables.mapping import (
     ESSENTIAL,
@@ -45,7 +45,7 @@ def _steps(
     options: Options,
     report: Report,
 ) -> Steps:
-    fields = Fields(table, report)
+    fields = FieldReader(table, report)
     flags = {role: fields.flag(role, chosen.pop(role), rows) for role in FLAGS if role in chosen}
     by_file = options.episodic and "next_obs" not in chosen and layouts.named_as_episodes(table)
     if not (flags or last_marker or "episode" in chosen or table.by_episode or by_file):
@@ -149,7 +149,7 @@ def _count_ends(segments: boundaries.Segments, flags: dict[str, Array], report: 
     report.end("truncated without a flag", np.count_nonzero(unexplained & ~terminated))
 
 
-def _idle(table: Table, fields: Fields, chosen: dict[str, Selection]) -> Array:
+def _idle(table: Table, fields: FieldReader, chosen: dict[str, Selection]) -> Array:
     """The rows that have no action, and no reward other than 0."""
     acted = chosen.get("action") or chosen.get("reward")
     idle = np.zeros(len(table), bool) if acted is None else fields.unknown(acted)
@@ -171,7 +171,7 @@ def _step_numbers(table: Table, step: Array, missing: Array, idle: Array, rows: 
 
 def _values(
     table: Table,
-    fields: Fields,
+    fields: FieldReader,
     chosen: dict[str, Selection],
     segments: boundaries.Segments,
     shift: bool,
@@ -215,7 +215,7 @@ def _shifted(obs: Any, every_row: Any, segments: boundaries.Segments) -> Any:
 
 def _row_for_row(
     table: Table,
-    fields: Fields,
+    fields: FieldReader,
     chosen: dict[str, Selection],
     rows: Array,
     options: Options,

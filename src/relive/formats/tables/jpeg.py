@@ -1,13 +1,17 @@
-"""JPEG frames on their way from one buffer to another, which encoding again would blur."""
+"""JPEG frames in files of steps."""
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import relive
+from relive._extras import require
 from relive._trees import dotted, leaves, nest
 from relive.formats.tables.columns import Array
 
@@ -16,7 +20,8 @@ from relive.formats.tables.columns import Array
 class JpegFrames:
     """Stands in for the array of a JPEG field. Indexing it decodes those rows.
 
-    `files` has the bytes of each frame, with a second axis for a stack.
+    It takes frames from one buffer to another, which encoding them again would blur. `files` has
+    the bytes of each frame, with a second axis for a stack.
     """
 
     files: Array
@@ -35,6 +40,18 @@ class JpegFrames:
         decoder = relive.ReplayBuffer(max(len(files), 1), fields={"frames": self.field})
         images: Array = decoder.get(decoder.extend(frames=files))["frames"]
         return images
+
+
+def is_jpeg(cell: Any) -> bool:
+    """Whether a row of an array of bytes starts as a JPEG file does."""
+    is_bytes = isinstance(cell, np.ndarray) and cell.dtype == np.uint8 and cell.ndim == 1
+    return is_bytes and cell[:3].tobytes() == b"\xff\xd8\xff"
+
+
+def pixels_of(files: Array) -> Array:
+    """The images in rows of bytes, as HDF5 holds them."""
+    image = require("PIL.Image", "hdf5")
+    return np.stack([image.open(io.BytesIO(file.tobytes()), formats=["JPEG"]) for file in files])
 
 
 def as_files(values: dict[str, Any], fields: Mapping[str, Any]) -> Any:

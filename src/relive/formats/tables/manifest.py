@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -30,7 +31,7 @@ MANIFEST_COLUMN = "relive"
 MANIFEST_START = '{"format":"relive-steps"'
 
 
-class Stored(msgspec.Struct, omit_defaults=True):
+class ManifestField(msgspec.Struct, omit_defaults=True):
     """One array of a field, and the columns that hold its values, in C order.
 
     Each text and each JPEG file of a step has a column of its own. Where a format has no cells of
@@ -63,7 +64,7 @@ class Stored(msgspec.Struct, omit_defaults=True):
 class Manifest(msgspec.Struct):
     """`episode`, `step` and `cut` name the columns that keep the boundaries."""
 
-    fields: list[Stored]
+    fields: list[ManifestField]
     episode: str
     step: str
     cut: str
@@ -153,7 +154,7 @@ def _values(column: Column) -> Array:
     return column.values
 
 
-def _decoded(table: Table, kept: Stored) -> Array | JpegFrames:
+def _decoded(table: Table, kept: ManifestField) -> Array | JpegFrames:
     is_jpeg, shape = kept.compress == "jpeg", kept.shape
     if is_jpeg:
         shape = [] if kept.stack_axis is None else shape[kept.stack_axis :][:1]
@@ -164,7 +165,9 @@ def _decoded(table: Table, kept: Stored) -> Array | JpegFrames:
         column = table.columns.get(name)
         if column is None or not (column.values.dtype == object or column.missing.all()):
             raise _Edited
-        given = np.where(column.missing, "", column.values.astype(object, copy=False))
+        given: Iterable[Any] = np.where(
+            column.missing, "", column.values.astype(object, copy=False)
+        )
         if is_jpeg:
             given = [_file(table, row, name, cell) for row, cell in enumerate(given)]
         elif kept.quoted:
@@ -192,7 +195,7 @@ def _unquoted(cell: str) -> Any:
         return cell
 
 
-def _array(table: Table, kept: Stored) -> Array:
+def _array(table: Table, kept: ManifestField) -> Array:
     dtype, shape = np.dtype(kept.dtype), (len(table), *kept.shape)
     given = [_values(table.columns[name]) for name in kept.columns]
     if sum(values.size for values in given) != np.prod(shape, dtype=object):

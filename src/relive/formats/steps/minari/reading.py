@@ -1,6 +1,5 @@
 """Reading a data set in HDF5, Arrow or Parquet, an episode at a time."""
 
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,10 +19,8 @@ from relive.formats.steps import parquet
 from relive.formats.tables import arrow
 from relive.formats.tables.arrays import table_of
 from relive.formats.tables.columns import Array, Table, take
-from relive.formats.tables.loading import (
-    Steps,
-    count_ends,
-)
+from relive.formats.tables.jpeg import is_jpeg, pixels_of
+from relive.formats.tables.loading import Steps, count_ends
 from relive.formats.tables.options import Options
 
 MAIN_FILE = "main_data.hdf5"
@@ -196,11 +193,9 @@ class _Decoder:
         if isinstance(stored, dict):
             return self._container(stored, space, name)
         shape = tuple(space.get("shape", stored.shape[1:]))
-        if len(stored) and stored.ndim <= 2 and len(shape) != 1 and _is_jpeg(stored[0], shape):
-            image = require("PIL.Image", "hdf5")
-            return np.stack(
-                [np.asarray(image.open(io.BytesIO(f), formats=["JPEG"])) for f in stored]
-            )
+        is_encoded = len(stored) and len(shape) != 1 and is_jpeg(stored[0])
+        if is_encoded and stored[0].size != np.prod(shape or -1):
+            return pixels_of(stored)
         if not self._takes(stored):
             self._report.note(f"Left out '{name}': it holds text.")
             return None
@@ -253,10 +248,3 @@ class _Decoder:
 def blank(like: Array, rows: int) -> Array:
     """Rows of zeros, or of empty text."""
     return np.full((rows, *like.shape[1:]), "" if like.dtype == object else 0, like.dtype)
-
-
-def _is_jpeg(frame: Any, shape: tuple[int, ...]) -> bool:
-    is_bytes = isinstance(frame, np.ndarray) and frame.dtype == np.uint8
-    return (
-        is_bytes and frame[:3].tobytes() == b"\xff\xd8\xff" and frame.size != np.prod(shape or -1)
-    )

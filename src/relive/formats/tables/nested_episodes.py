@@ -59,7 +59,7 @@ def table_of_episode(row: Row, origin: str, options: Options, report: Report) ->
 
 def _length(value: Any) -> int:
     """That of a list, or of the first list in a dict; -1 for a single value."""
-    _, first = next(leaves(value), ((), None))
+    first: Any = next((leaf for _, leaf in leaves(value)), 0)
     return len(first) if isinstance(first, list | Column) or np.ndim(first) else -1
 
 
