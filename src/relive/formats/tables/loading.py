@@ -58,7 +58,7 @@ def flagged(fields: Mapping[str, Any], rows: int) -> Array:
     """The steps whose flags end their episode."""
     ends = np.zeros(rows, bool)
     for name in ("terminated" if "terminated" in fields else "done", "truncated"):
-        if np.size(fields.get(name, ())) == rows:
+        if name in fields and np.size(fields[name]) == rows:
             ends |= np.reshape(fields[name], rows) != 0
     return ends
 
