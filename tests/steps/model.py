@@ -164,7 +164,8 @@ class Model:
         found = [self.shift(id_, offset) for offset in offsets]
         for offset, each in zip(offsets, found, strict=True):
             value = self.steps[held[-(offset > 0)] if each < 0 else each].values[name]
-            values.append(np.zeros_like(value) if each < 0 and pad == "zeros" else value)
+            blank = np.full_like(value, "" if np.asarray(value).dtype == object else 0)
+            values.append(blank if each < 0 and pad == "zeros" else value)
         return values, [each >= 0 for each in found]
 
     def read(self, id_, n_step, gamma):
