@@ -25,7 +25,10 @@ BUFFER_TOPICS = (
     "snapshots",
     "sharing",
 )
-OTHER_TOPICS = ("robots", "store", "scaling", "search", "postgres", "files", "viewer", "cluster")
+OTHER_TOPICS = (
+    *("robots", "store", "scaling", "search", "workers", "postgres"),
+    *("files", "viewer", "cluster"),
+)
 TOPICS = (*BUFFER_TOPICS, *OTHER_TOPICS)
 PACKAGES = (
     "relive numpy numba torch rlox cpprb stable-baselines3 tianshou torchrl flashbax jax ale-py "

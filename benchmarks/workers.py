@@ -70,7 +70,9 @@ def many_writers(cluster, writes: list) -> Iterator[Result]:
             for name, environment in environments.items():
                 url = cluster.new_url()
                 command = [sys.executable, "-m", __name__, url, far(url), str(number)]
-                output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+                output = subprocess.run(
+                    command, env=environment, stdout=subprocess.PIPE, check=True
+                )
                 figures[name] = json.loads(output.stdout)
             rule = type(limits["keep"]).__name__ if "keep" in limits else next(iter(limits))
             work = f"{WRITERS} writers {trip:.1f} ms away, `{call}` under `{rule}`"
@@ -106,7 +108,9 @@ def writers_rate(near: str, far: str, call: str, limits: dict) -> float:
     return sum(rates.get() for _ in processes)
 
 
-def calls(store: EpisodeStore, call: str, episodes: Iterator[dict], worker: int) -> Iterator[object]:
+def calls(
+    store: EpisodeStore, call: str, episodes: Iterator[dict], worker: int
+) -> Iterator[object]:
     """Makes one call each time that it is advanced."""
     for number, episode in enumerate(episodes):
         if call == "add":
