@@ -1,6 +1,8 @@
 """Databases of earlier versions read back exactly, and take more writes."""
 
+import shutil
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,3 +107,14 @@ def test_an_exact_export_reads_back(old, suffix):
     ):
         assert ids(again) == ["won", "lost", 7, "late", "open"]
         np.testing.assert_equal([e.to_dict() for e in again], [e.to_dict() for e in store])
+
+
+def test_claims_bytes_and_images_are_kept(tmp_path):
+    pytest.importorskip("PIL")
+    path = shutil.copy(Path(__file__).parent / "format-2" / "claims.db", tmp_path)
+    with relive.EpisodeStore(path) as store:
+        assert (ids(store), store.claims(), store.check()) == ([0, 1, 3, 4], ["step 7"], [])
+        [group] = store.sample_groups(1, claim="step 7")
+        assert ids(group) == [1, 0]
+        shot = group.episodes[0].steps[1]
+        assert (shot["png"], shot["screen"].getpixel((2, 1))) == (b"\x89PNG\0", (1, 2, 3))

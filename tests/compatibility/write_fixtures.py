@@ -6,13 +6,13 @@ Run it once for each new format, and keep the older folders as they are: they st
 It writes only what the folder lacks. To add to an old one, put that release's `src` on PYTHONPATH.
 """
 
-import itertools
 import multiprocessing
 import pickle
+import random
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +135,17 @@ def write_store(path):
         store.sample(1, where=relive.F.id == "won")
 
 
+def write_claims(path):
+    """Since version 2: claims, bytes and images."""
+    from PIL import Image
+
+    with relive.EpisodeStore(path, capacity=2) as store:
+        shot = {"png": b"\x89PNG\0", "screen": Image.new("RGB", (3, 2), (1, 2, 3))}
+        store.add_many({"id": n, "task": "t", "steps": [shot, shot]} for n in range(2))
+        store.sample_groups(1, order_by="-id", claim="step 7")
+        store.add_many({"id": n, "task": "t"} for n in range(2, 5))
+
+
 def write_postgresql(path):
     """The store as SQL that names no schema, and that runs without psql."""
     cluster = Cluster()
@@ -152,9 +163,14 @@ def write_postgresql(path):
 def write_killed(folder):
     """A mapped folder whose writer died with entries in the journal. Step t has id t."""
 
-    def write_for_ever(buffer):
-        for t in itertools.count(12):
-            buffer.add(step(t, terminated=t % 4 == 3))
+    def write_until_killed(buffer):
+        steps = [step(t, terminated=t % 4 == 3) for t in range(12, 150)]
+        for fields in steps[:60]:  # until the files have stopped growing
+            buffer.add(fields)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which kills
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0001, 0.003))
+        for fields in steps[60:]:
+            buffer.add(fields)
 
     def first_numbers(name):
         return np.fromfile(folder / f"{name}.relive", np.int64, 2)
@@ -163,13 +179,12 @@ def write_killed(folder):
         buffer = relive.ReplayBuffer(10, sampler=relive.Prioritized(), fields=FIELDS, path=folder)
         for t in range(12):
             buffer.add(step(t, terminated=t % 4 == 3))
-        writer = multiprocessing.get_context("fork").Process(target=write_for_ever, args=[buffer])
+        writer = multiprocessing.get_context("fork").Process(
+            target=write_until_killed, args=[buffer]
+        )
         writer.start()
-        time.sleep(0.02)
-        writer.kill()
         writer.join()
-        head = np.fromfile(folder / "state.relive", np.int64, 3)[2]
-        if first_numbers("state")[1] and first_numbers("journal")[0] > 1 and head < 150:
+        if first_numbers("state")[1] and first_numbers("journal")[0] > 1:
             return
         shutil.rmtree(folder)
 
@@ -265,6 +280,7 @@ WRITERS = {
     "robot-mapped": robot_buffer,
     "sharded": write_sharded,
     "store.db": write_store,
+    "claims.db": write_claims,
     "store.sql": write_postgresql,
     "sb3": write_sb3,
     "pickles": write_pickles,

@@ -439,10 +439,11 @@ def test_a_killed_shard_comes_back_and_the_whole_saves_and_loads(ray, sharded, t
     loaded.close()
 
 
-def test_a_folder_of_the_first_format_loads_and_is_saved_in_the_current_one(sharded, tmp_path):
-    folder = shutil.copytree(ROOT / "tests/compatibility/format-1/sharded", tmp_path / "old")
+@pytest.mark.parametrize("stored", [1, 2])
+def test_a_folder_of_each_format_loads_and_is_saved_in_the_current_one(sharded, tmp_path, stored):
+    folder = shutil.copytree(ROOT / f"tests/compatibility/format-{stored}/sharded", tmp_path / "a")
     times = [1, 2, 3, 4, 5, 6, 20, 21, 22]
-    for version in (1, 2):
+    for version in (stored, 2):
         assert json.loads((folder / "relive-shards.json").read_text())["version"] == version
         buffer = sharded.ShardedBuffer.load(folder, timeout=200)
         batch = buffer.get(buffer.ids)
