@@ -1,5 +1,6 @@
 """Starting a buffer's actors, and finding them by name."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,10 +29,12 @@ def start(spec: Spec, name: str | None, actor_options: Mapping[str, Any] | None)
     coordinator = {
         "num_cpus": 0,
         "scheduling_strategy": on_head_node(alive),
-        "name": None if name is None else _actor_name(name, "coordinator"),
+        "name": _actor_name(uuid.uuid4().hex if name is None else name, "coordinator"),
         **{key: options[key] for key in _SHARED_WITH_COORDINATOR & options.keys()},
     }
     shards = Shards(spec, _start_actor(Coordinator, coordinator, spec), [])
+    # By name, since Ray logs an error where an actor that may restart is given a handle.
+    address = coordinator["name"], options.get("namespace")
     try:
         for index in range(spec.shards):
             node = nodes[index % len(nodes)]["NodeID"]
@@ -42,7 +45,7 @@ def start(spec: Spec, name: str | None, actor_options: Mapping[str, Any] | None)
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True),
                 "name": None if name is None else _actor_name(name, index),
             }
-            actor = _start_actor(Shard, defaults | options, spec, shards.coordinator, index)
+            actor = _start_actor(Shard, defaults | options, spec, address, index)
             shards.actors.append(actor)
         _wait_until_loaded(shards)
         shards.ask_all("hello", shards.to_each())

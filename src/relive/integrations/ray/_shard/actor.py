@@ -36,10 +36,10 @@ _SENDERS_KEPT = 2**14
 class Shard:
     """Handles call only `call` and `receive`. The first reaches the other methods by name."""
 
-    def __init__(self, spec: Spec, coordinator: Any, index: int) -> None:
+    def __init__(self, spec: Spec, coordinator: tuple[str, str | None], index: int) -> None:
         for category in (CutWarning, DataWarning):  # The handle that wrote the steps has warned.
             warnings.simplefilter("ignore", category)
-        self._spec, self._coordinator, self._index = spec, coordinator, index
+        self._spec, self._coordinator, self._index = spec, ray.get_actor(*coordinator), index
         self._lock = threading.Lock()
         self._trouble: str | None = None
         self._load_error: ReliveError | None = None
