@@ -220,3 +220,12 @@ def test_progress_is_shown_only_on_a_terminal(on_terminal, log, capsys, monkeypa
     relive.read(log)
     printed = capsys.readouterr()
     assert ("Reading" in printed.err, printed.out) == (on_terminal, "")
+
+
+def test_a_report_cannot_be_filled_in_by_those_who_get_it():
+    _, report = relive.read_with_report({"obs": [1, 2], "action": [0, 1], "note": 3})
+    assert type(report) is relive.Report
+    assert report.to_dict()["columns"] == {"obs": ["obs"], "action": ["action"]}
+    assert report.lines() == ["Left out 'note': it is a single value."]
+    assert not hasattr(report, "note")
+    assert str(relive.Report()) == ""

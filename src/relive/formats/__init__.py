@@ -11,8 +11,8 @@ from relive.formats.conversations.plain import to_plain
 from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
 from relive.formats.files.signals import holding_signals
 from relive.formats.files.sources import as_path, plain_suffix
+from relive.formats.outcome import Report
 from relive.formats.reading import kind_of, read, read_deferring_signals, read_with_report
-from relive.formats.report import Report
 from relive.formats.steps.minari import is_minari
 from relive.formats.stored import is_store, is_url, stored_kind
 from relive.formats.writing import write, write_with_report

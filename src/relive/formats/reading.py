@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import relive
 from relive.errors import ArgumentError, CapacityError, ReliveError
+from relive.formats import outcome
 from relive.formats.conversations.entries import ImportState
 from relive.formats.detection import Found, Kind, find
 from relive.formats.episodes import loading as episode_loading
@@ -90,7 +91,7 @@ def read(
     Raises:
         FormatError: The data is damaged or ambiguous. The message names the file and the line.
     """
-    container, report = read_with_report(
+    container, report = _read(
         source,
         format=format,
         columns=columns,
@@ -106,13 +107,18 @@ def read(
     return container
 
 
-def read_with_report(source: Any = None, /, **arguments: Any) -> tuple[Any, Report]:
+def read_with_report(source: Any = None, /, **arguments: Any) -> tuple[Any, outcome.Report]:
     """Do as `read` does, with the same arguments, and say how the source was understood.
 
     Returns:
         The container, and a `Report` in place of the warning. Print it to see the layout, which
         column became what, how episodes were ended, and what was left out.
     """
+    container, report = _read(source, **arguments)
+    return container, report.finished()
+
+
+def _read(source: Any, /, **arguments: Any) -> tuple[Container, Report]:
     if source is None:
         source = arguments.pop("path", None)
     container, report = read_deferring_signals(source, **arguments)

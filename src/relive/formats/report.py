@@ -1,38 +1,17 @@
-"""What an import or an export did, and what it left out."""
+"""Recording what an import or an export does, and what it leaves out."""
 
 import warnings
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, SupportsInt
+from typing import SupportsInt
 
 from relive.errors import DataWarning
+from relive.formats import outcome
 
 
 @dataclass
-class Report:
-    """How a source was read, as `relive.read_with_report` gives it. Printing it shows all of it.
+class Report(outcome.Report):
+    """A report that readers and writers are still filling in."""
 
-    Attributes:
-        format: The name of the format, or of several with commas between them.
-        unit: "steps" or "episodes".
-        count: How many of those were read.
-        files: From how many files.
-        layouts: The conventions that were recognised within the format, such as "TorchRL".
-        columns: For each field, and each role such as "episode", the columns that gave it.
-        ends: How many episodes ended in each way.
-        left_out: How many things of each description were left out.
-        notes: Whatever else the warning says, a sentence each.
-    """
-
-    format: str = ""
-    unit: str = "steps"
-    count: int = 0
-    files: int = 0
-    layouts: list[str] = field(default_factory=list)
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    ends: Counter[str] = field(default_factory=Counter)
-    left_out: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
     where: str = ""
     """The file and line of the episode that is being read."""
     signals: list[int] = field(default_factory=list)
@@ -62,38 +41,13 @@ class Report:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
-    def summary(self) -> list[str]:
-        """A line each for the layout, the columns and the ends of episodes, where there are any."""
-        same = [name for name, columns in self.columns.items() if columns == [name]]
-        others = [f"{n} from {_few(c, 3)}" for n, c in self.columns.items() if n not in same]
-        kept = [f"{_few(same, 12)} as named"] if same else []
-        parts = {
-            "Layout": ", ".join(filter(None, [self.format, *self.layouts])),
-            "Columns": "; ".join([*others[:20], *kept]),
-            "Episodes": "; ".join(f"{count:,} {how}" for how, count in self.ends.items()),
-        }
-        return [f"{label}: {text}." for label, text in parts.items() if text]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes, as values that JSON can hold."""
-        names = "format unit count files layouts columns ends left_out notes"
-        return {name: getattr(self, name) for name in names.split()}
-
-    def __str__(self) -> str:
-        return "\n".join([*self.summary(), *self.lines()])
-
-    def lines(self) -> list[str]:
-        """A sentence for each thing that the user should hear."""
-        counted = [f"Left out {what}: {count:,}." for what, count in self.left_out.items()]
-        return counted + self.notes
+    def finished(self) -> outcome.Report:
+        """The same report, without the means to fill it in."""
+        report = outcome.Report()
+        vars(report).update(self.to_dict())
+        return report
 
     def warn(self) -> None:
         """Give `lines` as one `DataWarning`, on behalf of the caller's caller."""
         if lines := self.lines():
             warnings.warn(" ".join(lines), DataWarning, stacklevel=3)
-
-
-def _few(names: list[str], most: int) -> str:
-    if len(names) <= most:
-        return ", ".join(names)
-    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
