@@ -13,6 +13,7 @@ from relive import ArgumentError, EpisodeStore, formats
 from tests.formats.agents.samples import OPENAI_MESSAGES, chat, save
 
 ASKED, REPLY = chat("q", "a")
+TEA, _ = chat("Tea?", "")
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 _file = io.BytesIO()
 Image.fromarray(PIXELS).save(_file, "PNG")
@@ -56,6 +57,31 @@ def test_pairs_with_one_opening_come_out_as_they_went_in(export):
         ]
     ]
     assert export("dpo", *rows, rows[0]) == ([*rows, rows[0]], "")
+
+
+@pytest.mark.parametrize(("key", "columns"), [("group", {}), ("topic", {"group": "topic"})])
+def test_pairs_in_one_group_come_out_as_they_went_in(key, columns, export, tmp_path):
+    replies = [[chat("", a)[1:] for a in pair] for pair in ("ab", "bc", "ab", "cd", "ad")]
+    rows = [{"prompt": [ASKED], "chosen": good, "rejected": bad} for good, bad in replies]
+    store = EpisodeStore()
+    for part in (rows[:4], rows[4:], rows[:4], rows[4:]):
+        path = save(tmp_path / "pairs.jsonl", *({**row, key: "sums"} for row in part))
+        relive.read(path, into=store, columns=columns)
+    assert store.count("group == 'sums'") == len(store) == 10
+    assert export("dpo", store) == (rows, "")
+
+
+@pytest.mark.parametrize("prompt", [None, "Tea?", "Tea? ", "q", [ASKED, REPLY, TEA]])
+def test_a_prompt_that_the_sides_hold_is_neither_doubled_nor_labelled(prompt, export):
+    start, good, bad = [ASKED, REPLY, TEA], chat("", "x")[1:], chat("", "y")[1:]
+    pair = {"prompt": prompt, "chosen": start + good, "rejected": start + bad}
+    row = {"prompt": start, "chosen": good, "rejected": bad}
+    assert export("dpo", pair) == ([row], "")
+    for given in (pair, row):
+        assert export("kto", given)[0] == [
+            {"prompt": start, "completion": good, "label": True},
+            {"prompt": start, "completion": bad, "label": False},
+        ]
 
 
 def test_a_label_stays_on_its_own_completion(export):

@@ -7,6 +7,7 @@ from typing import Any
 
 from relive.formats.agents import trl_completions, verifiers
 from relive.formats.conversations.assembly import (
+    PAIR,
     UNHASHED,
     assemble,
     has_list,
@@ -70,10 +71,15 @@ def _read(record: Json, state: ImportState) -> Iterator[Json]:
         assemble(prompt + steps, rest, state, success=success, tools=tools)
         for steps, success in zip(sides, (True, False), strict=True)
     ]
-    # Several pairs can have one task, so each is a group.
-    mark = short_hash(ascii(_contents(pair)))
-    group = {"group": f"pair-{mark}"} if pair[0]["group"] is None else {}
-    yield from ({**episode, UNHASHED: group | {"task": pair[0]["task"]}} for episode in pair)
+    shared = {PAIR: f"pair-{short_hash(ascii(_contents(pair)))}", "task": pair[0]["task"]}
+    length = len(prompt) or _common_start(*sides)
+    yield from (with_prompt({**episode, UNHASHED: shared}, length) for episode in pair)
+
+
+def _common_start(chosen: list[Step], rejected: list[Step]) -> int:
+    """How many messages two conversations share, short of their last."""
+    most = max(min(len(chosen), len(rejected)) - 1, 0)
+    return next((index for index in range(most) if chosen[index] != rejected[index]), most)
 
 
 def _names_of_sides(record: Json) -> tuple[str, ...]:
@@ -92,8 +98,9 @@ def _prompt_and_sides(
     if "prompt" in rest:
         prompt = steps_or_text(rest, "prompt", "user")
         text = rest.pop("prompt")
-        if any(_quotes(steps, text) for steps in sides):
-            return [], [steps if _quotes(steps, text) else prompt + steps for steps in sides]
+        if any(_holds_prompt(steps, prompt) for steps in sides):
+            state.corrected |= not any(text == step.get("content") for step in sides[0][:2])
+            return [], [s if _holds_prompt(s, prompt) else prompt + s for s in sides]
     elif all(steps and role_of(steps[0]["role"]) != "assistant" for steps in sides):
         return [], sides
     else:
@@ -107,9 +114,15 @@ def _prompt_and_sides(
     return prompt, sides
 
 
-def _quotes(steps: list[Step], prompt: Any) -> bool:
-    """Whether a conversation holds the prompt already, as in sets that give it both ways."""
-    return any(step["role"] == "user" and step.get("content") == prompt for step in steps[:2])
+def _holds_prompt(steps: list[Step], prompt: list[Step]) -> bool:
+    """Whether a conversation has the prompt in it already, as in sets that give it both ways."""
+    said, asked = (
+        [(message["role"], message["content"].strip()) for message in messages_of(part)]
+        for part in (steps, prompt)
+    )
+    if said and said[0][0] == "assistant":  # A greeting, or else a reply to the prompt.
+        said = said[:2]
+    return bool(asked) and asked[-1][0] != "assistant" and all(turn in said for turn in asked)
 
 
 def _take_prompt(rest: Json) -> list[Step]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
@@ -21,10 +21,15 @@ from relive.formats.conversations.chat import (
 from relive.formats.conversations.entries import ImportState, Json
 from relive.formats.report import Report
 
+if TYPE_CHECKING:
+    from relive.episodes import Episode
+
 UNHASHED = "unhashed"
 """Where in an episode a reader puts the fields and tags that its id does not depend on."""
 PROMPT_STEPS = "prompt_steps"
 """The tag that says how many steps were the prompt, where that does not end at the first reply."""
+PAIR = "preference_pair"
+"""The tag that names a pair whose file has put it in a `group`, perhaps with other pairs."""
 
 _TASK_CHARACTERS = 60
 
@@ -68,7 +73,14 @@ def with_prompt(episode: Json, length: int) -> Json:
     """`episode`, marked if its prompt, of `length` steps, has replies of its own."""
     if first_reply(episode["steps"]) >= length:
         return episode
-    return {**episode, UNHASHED: {PROMPT_STEPS: length}}
+    return {**episode, UNHASHED: episode.get(UNHASHED, {}) | {PROMPT_STEPS: length}}
+
+
+def pairing_of(episode: "Episode") -> tuple[Any, ...]:
+    """What the episodes that may be a chosen and a rejected one have in common."""
+    if episode.group is None:
+        return "task", episode.task
+    return "group", episode.group, label_of(episode.tags.get(PAIR))
 
 
 def _usual_step(step: Step, state: ImportState) -> Step:

@@ -12,7 +12,7 @@ import xxhash
 
 from relive.errors import ArgumentError, FormatError
 from relive.formats.agents import atif, aworld, native, parquet, records
-from relive.formats.conversations.assembly import UNHASHED, short_hash
+from relive.formats.conversations.assembly import PAIR, UNHASHED, pairing_of, short_hash, without
 from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json, Records
 from relive.formats.conversations.plain import to_plain
 from relive.formats.episodes import rows
@@ -152,7 +152,7 @@ class _Ids:
     """Names episodes by the hash of their content. Equal ones within a file are numbered."""
 
     def __init__(self, state: ImportState) -> None:
-        self._log = state
+        self._state = state
         self.repeats: Counter[str] = Counter()
         self._unhashed: dict[str, str] = {}
 
@@ -162,12 +162,13 @@ class _Ids:
         ids = [self._hash(e) if e.get("id") is None else e["id"] for e in episodes]
         if not episodes or unhashed[0] is None:
             return [{**episode, "id": id} for episode, id in zip(episodes, ids, strict=True)]
-        if group := unhashed[0].get("group"):
-            unhashed = [{**unhashed[0], "group": self._numbered(group)}] * len(ids)
+        if pair := unhashed[0].get(PAIR):  # Several pairs can have one task, or one group.
+            name = {"group" if episodes[0]["group"] is None else PAIR: self._numbered(pair)}
+            unhashed = [name | without(more, PAIR) for more in unhashed]
         # An id does not depend on what is unhashed, so the store may hold it with other values.
-        held = [episode for id in ids if (episode := self._log.held(id))]
-        if len(held) == len(ids) and len({episode.group for episode in held}) == 1:
-            self._log.known += len(ids)
+        held = [episode for id in ids if (episode := self._state.held(id))]
+        if len(held) == len(ids) and len({pairing_of(episode) for episode in held}) == 1:
+            self._state.known += len(ids)
             return []
         mark = short_hash(ascii(unhashed))
         if held or any(self._unhashed.setdefault(id, mark) != mark for id in ids):
