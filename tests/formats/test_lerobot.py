@@ -225,6 +225,66 @@ def test_an_episode_that_lacks_one_of_its_videos_is_left_out_or_else_the_camera(
         read(root)
 
 
+def test_transitions_of_a_partial_download_say_what_is_missing(tmp_path):
+    max(data_set(tmp_path, cameras=()).glob("data/*/*")).unlink()
+    with pytest.warns(relive.errors.DataWarning, match="has the rows of 2 of its 3 episodes"):
+        assert lengths(relive.read(tmp_path)) == [4, 6]
+
+
+def test_videos_that_cannot_be_found_without_the_list_of_episodes_say_so(tmp_path):
+    shutil.rmtree(data_set(tmp_path) / "meta/episodes")
+
+    buffer, said = read(tmp_path)
+
+    assert f"Left out '{TOP}': 'meta/episodes', which says where its frames are, is absent" in said
+    assert lengths(buffer) == [5, 7, 4]
+
+
+def test_rows_left_from_the_older_version_are_not_read_twice_in_silence(tmp_path):
+    root, older = data_set(tmp_path / "set"), data_set(tmp_path / "older", "v2.1", cameras=())
+    shutil.copytree(older / "data", root / "data", dirs_exist_ok=True)
+    message = r"Episode 0 has rows in both .*episode_000000\.parquet and .*file-000\.parquet"
+
+    with pytest.raises(FormatError, match=message):
+        read(root)
+    with pytest.warns(relive.errors.DataWarning, match=message):
+        relive.read(root)
+
+
+def test_an_episode_that_was_struck_from_the_list_is_mentioned(tmp_path):
+    listing = data_set(tmp_path, "v2.1", cameras=()) / "meta/episodes.jsonl"
+    listing.write_text("".join(listing.read_text().splitlines(keepends=True)[::2]))
+
+    assert "not list 1 of the episodes on disk, the first being episode 1" in read(tmp_path)[1]
+
+
+def test_leaving_out_what_is_no_feature_is_mentioned(tmp_path):
+    columns = {"obs.images.top": None, WRIST: None, "task": None, "reward": None}
+    _, said = read(data_set(tmp_path), columns=columns)
+
+    assert said.startswith("columns= leaves out 'obs.images.top', but the data set's features are")
+
+
+def test_a_set_that_came_from_rlds_keeps_its_last_actions(tmp_path):
+    first, last = np.isin(ROWS, sets.STARTS), np.isin(ROWS, [4, 11, 15])
+    flags = {"is_first": first, "is_last": last, "is_terminal": np.isin(ROWS, [11])}
+    buffer, said = read(data_set(tmp_path, cameras=(), **flags))
+
+    values = steps(buffer)
+    assert (said, values["action"]) == ("", sets.ACTION.tolist())
+    assert np.flatnonzero(values["terminated"]).tolist() == [11]
+    assert np.flatnonzero(values["truncated"]).tolist() == [4, 15]
+
+
+@pytest.mark.filterwarnings("error::relive.errors.DataWarning")
+def test_success_beside_the_reward_is_a_field_and_gets_no_warning(tmp_path):
+    last = np.isin(ROWS, [4, 11, 15])
+    columns = {"next.reward": last * 1.0, "next.done": last, "next.success": last}
+    buffer = relive.read(data_set(tmp_path, cameras=(), **columns), transitions=False)
+
+    assert buffer.get(buffer.ids)["next.success"].tolist() == last.tolist()
+
+
 def cut_in_half(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 

@@ -69,7 +69,7 @@ class DataSet:
                     f"{root} is a LeRobot data set of {version}, and relive reads v2 and v3. "
                     "Upgrade relive, or convert the data set."
                 )
-            self._is_v2 = version.lstrip("v").startswith("2")
+            self.is_v2 = version.lstrip("v").startswith("2")
             self.fps = float(self.info["fps"])
             if not 0 < self.fps < math.inf:
                 raise ValueError(f"its fps is {self.fps}")
@@ -87,7 +87,7 @@ class DataSet:
 
     def clip(self, camera: str, episode: int) -> Clip | None:
         """Where an episode's frames are, or None if they are not on disk."""
-        if self._is_v2:
+        if self.is_v2:
             with damage(self.root / INFO):
                 chunk = episode // max(1, int(self.info.get("chunks_size", 1000)))
             clip = Clip(self._video(camera, episode_chunk=chunk, episode_index=episode))
@@ -112,7 +112,7 @@ class DataSet:
         return self.root / path
 
     def _tasks(self) -> dict[int, str]:
-        path = self.root / ("meta/tasks.jsonl" if self._is_v2 else TASKS)
+        path = self.root / ("meta/tasks.jsonl" if self.is_v2 else TASKS)
         tasks: dict[int, str] = {}
         with damage(path):
             for row in _rows(path) if path.is_file() else ():
@@ -125,7 +125,7 @@ class DataSet:
         return tasks
 
     def _episodes(self) -> dict[int, dict[str, Any]]:
-        pattern = "meta/episodes.jsonl" if self._is_v2 else "meta/episodes/*/[!.]*.parquet"
+        pattern = "meta/episodes.jsonl" if self.is_v2 else "meta/episodes/*/[!.]*.parquet"
         episodes: dict[int, dict[str, Any]] = {}
         for path in self.root.glob(pattern):
             with damage(path):

@@ -20,7 +20,7 @@ from relive.formats.tables.cells import Use
 from relive.formats.tables.columns import Array, Column, Fault, Table
 from relive.formats.tables.interpretation import steps_of
 from relive.formats.tables.loading import Steps, episode_rows
-from relive.formats.tables.mapping import key_of
+from relive.formats.tables.mapping import USUAL, key_of, listed
 from relive.formats.tables.options import Options
 
 _DETAILS = "The cameras and the task were left out. They come with transitions=False."
@@ -51,12 +51,42 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table | Ste
         yield from _Reader(DataSet(root), options, report).steps()
         return
     report.note(_DETAILS)
-    with Bar("Reading", len(paths := data_files(root))) as bar:
+    paths = data_files(root)
+    try:
+        _episodes_on_disk(DataSet(root), paths, report)
+    except FormatError as error:  # Transitions need nothing but the rows.
+        report.note(str(error))
+    with Bar("Reading", len(paths)) as bar:
         for path in paths:
             with parquet_file(path) as file, damage(path):
                 rows = file.read([f.name for f in file.schema_arrow if not _is_image(f.type)])
             yield _table(rows, str(path), options)
             bar.advance()
+
+
+def _episodes_on_disk(data_set: DataSet, paths: list[Path], report: Report) -> set[int]:
+    """Those that have rows. The report says how they differ from those that `meta` describes."""
+    files: dict[int, Path] = {}
+    for path in paths:
+        with parquet_file(path) as file, damage(path):
+            numbers = _numbers(file.read(["episode_index"]), "episode_index")
+        for number in np.unique(numbers).tolist():
+            if files.setdefault(number, path) != path:
+                raise FormatError(
+                    f"Episode {number} has rows in both {files[number]} and {path}. If one is a "
+                    "copy, or is left from another version of the data set, move it away."
+                )
+    if len(files) < data_set.total_episodes:
+        report.note(
+            f"{data_set.root} has the rows of {len(files):,} of its "
+            f"{data_set.total_episodes:,} episodes."
+        )
+    if data_set.episodes and (unlisted := files.keys() - data_set.episodes.keys()):
+        report.note(
+            f"'meta' does not list {len(unlisted):,} of the episodes on disk, the first being "
+            f"episode {min(unlisted)} in {files[min(unlisted)]}."
+        )
+    return set(files)
 
 
 def _is_image(type: Any) -> bool:
@@ -78,7 +108,14 @@ class _Reader:
     def __init__(self, data_set: DataSet, options: Options, report: Report) -> None:
         self._data_set, self._options, self._report = data_set, options, report
         self._paths = data_files(data_set.root)
-        self._unwanted = {key_of(name) for name, use in options.mapping.given.items() if not use}
+        unwanted = [name for name, use in options.mapping.given.items() if not use]
+        self._unwanted = set(map(key_of, unwanted))
+        known = set(map(key_of, [*data_set.features, *USUAL, "task"]))
+        if unknown := [name for name in unwanted if key_of(name) not in known]:
+            report.note(
+                f"columns= leaves out {listed(unknown)}, but the data set's features are "
+                f"{listed(list(data_set.features))}."
+            )
         self._videos: dict[str, Videos] = {}
         self._episodes = self._choose_episodes()
         if not data_set.tasks and "task" not in self._unwanted:
@@ -87,21 +124,14 @@ class _Reader:
     def _choose_episodes(self) -> set[int]:
         """Those with rows, and with a video from each camera that has any."""
         data_set, report = self._data_set, self._report
-        on_disk: set[int] = set()
-        for path in self._paths:
-            with parquet_file(path) as file, damage(path):
-                numbers = _numbers(file.read(["episode_index"]), "episode_index")
-            on_disk.update(np.unique(numbers).tolist())
-        if len(on_disk) < data_set.total_episodes:
-            report.note(
-                f"{data_set.root} has the rows of {len(on_disk):,} of its "
-                f"{data_set.total_episodes:,} episodes."
-            )
+        on_disk = _episodes_on_disk(data_set, self._paths, report)
         whole = set(on_disk)
         for camera in (name for name in data_set.videos if key_of(name) not in self._unwanted):
             filmed = {episode for episode in on_disk if data_set.clip(camera, episode)}
             if not filmed or data_set.is_depth(camera):
                 why = "relive reads no videos of depth" if filmed else "it has no video on disk"
+                if not (data_set.is_v2 or data_set.episodes):
+                    why = "'meta/episodes', which says where its frames are, is absent"
                 report.note(f"Left out '{camera}': {why}.")
                 continue
             self._videos[camera] = Videos(data_set.fps)
@@ -148,6 +178,9 @@ class _Reader:
         images = [field.name for field in rows.schema if _is_image(field.type)]
         table = _table(rows.drop_columns(images), str(path), self._options)
         table.columns |= _texts(rows, self._options)
+        if self._options.mapping.field_of("is_last") is None:
+            # Sets that came from RLDS keep this flag, but here the last row has an action too.
+            table.columns.pop("is_last", None)
         cameras = {name: image_frames(rows[name], f"{path}, '{name}'") for name in images}
         with damage(path):
             for name, videos in self._videos.items():
@@ -212,7 +245,7 @@ def _with_frames(steps: Steps) -> Steps:
 
 def _split_at_dots(values: dict[KeyPath, Array]) -> dict[KeyPath, Any]:
     """Make "images.top" a key within "images", unless that is an array itself."""
-    names = set(map(dotted, values))
+    names = {"next", *map(dotted, values)}  # A dict "next" would be taken for TorchRL's.
 
     def split(path: KeyPath) -> KeyPath:
         parts = dotted(path).split(".")
