@@ -222,7 +222,7 @@ def test_balance_over_more_values_than_draws_treats_them_alike(name):
         ("topic", "holds text"),
         (lambda columns: columns["quality"], "returned nan"),
         (lambda columns: [1, 2, 3], "must return 2 numbers"),
-        (lambda columns: columns["unheard_of"], "The columns are"),
+        (lambda columns: columns["unheard_of"], "No episode has had"),
     ],
 )
 def test_a_bad_weight_is_refused_and_uses_nothing(store, weight, message):

@@ -118,7 +118,7 @@ class Figures:
 
 
 def _member_source(selection: Selection, name: str) -> Field:
-    return selection.names.of_weight(selection.tx, _MEMBER_COLUMNS.get(name, name))
+    return weights.field_named(selection, _MEMBER_COLUMNS.get(name, name))
 
 
 def upper_bound(selection: Selection, name: str) -> float:

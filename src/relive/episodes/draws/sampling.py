@@ -20,7 +20,6 @@ from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import value_of
 from relive.episodes.filters.fields import COLUMNS, FINISHED, FLAGS, LABELS, REALS, Field
 from relive.episodes.filters.selection import Plan, Selection
-from relive.errors import ArgumentError
 
 _EPISODES_PER_VALUE = 16  # that a listing visits in the time that an index finds one distinct value
 
@@ -103,7 +102,7 @@ def sample(
     if callable(weight):
         strata = _listed_strata(selection.for_listing(), rng, stratify, weight, decay)
         return _deal(strata, count, rng)
-    source = None if weight is None else names.of_weight(tx, weight)
+    source = None if weight is None else weights.field_named(selection, weight)
     if stratify is None:
         return list(islice(Episodes(selection, rng, source, decay).draw(count), count))
     values = _values(selection, stratify)
@@ -136,9 +135,7 @@ def _listed_strata(
     tx = selection.tx
 
     def fetch(name: str) -> NDArray[Any]:
-        source = selection.names.of_episodes(tx, name, "A weight function's column")
-        if name not in columns:
-            raise ArgumentError(f"No episode has had {name!r}. The columns are {list(columns)}.")
+        source = weights.field_named(selection, name)
         return weights.as_column(source, [row[1] for row in selection.rows(source)])
 
     rows = _rows(selection, stratify or FINISHED)

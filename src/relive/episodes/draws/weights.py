@@ -15,6 +15,8 @@ from relive.episodes.encoding import keys
 from relive.episodes.filters import indexes
 from relive.episodes.filters.expressions import Name
 from relive.episodes.filters.fields import Field
+from relive.episodes.filters.search import warn_of_absence
+from relive.episodes.filters.selection import Selection
 from relive.errors import ArgumentError
 
 
@@ -46,6 +48,22 @@ class Columns(Mapping[str, NDArray[Any]]):
 
 
 Weight = str | Callable[[Columns], Any] | None
+
+
+def field_named(selection: Selection, name: str) -> Field:
+    """The field or tag to weigh by. One that no episode has would silently draw nothing."""
+    tx, names = selection.tx, selection.names
+    field = names.of_episodes(tx, name, "weight")
+    if names.has_seen(tx, field) or name.startswith("tags.") or not selection.span:
+        return field
+    if tx.state.last_seq > tx.state.episodes:  # The tag may have left with its episodes.
+        warn_of_absence(f"No episode has the weight {name!r} now.")
+        return field
+    raise ArgumentError(
+        f"No episode has had {name!r}, so it cannot be a weight. Use a field or a tag or, for "
+        "groups, size, success_rate, mean_reward or reward_std. For a tag that no episode has "
+        f"yet, write tags.{name}."
+    )
 
 
 def as_column(source: Field, stored: Sequence[Any]) -> NDArray[Any]:

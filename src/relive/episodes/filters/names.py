@@ -63,18 +63,8 @@ class Names:
             raise FilterError(
                 f"{argument} needs one value for each episode, but {lists[0]!r} holds a list."
             )
-        if not self._has_seen(tx, field) and (doubt := next(self._doubts(tx, name), None)):
+        if not self.has_seen(tx, field) and (doubt := next(self._doubts(tx, name), None)):
             raise FilterError(doubt)
-        return field
-
-    def of_weight(self, tx: Transaction, name: object) -> Field:
-        """Like `of_episodes`, but a name that no episode has would silently draw nothing."""
-        field = self.of_episodes(tx, name, "weight")
-        if not self._has_seen(tx, field) and tx.state.episodes:
-            raise ArgumentError(
-                f"No episode has had {name!r}, so it cannot be a weight. Use a field or a tag "
-                "or, for groups, size, success_rate, mean_reward or reward_std."
-            )
         return field
 
     def order(self, tx: Transaction, order_by: Any) -> Order:
@@ -85,7 +75,7 @@ class Names:
 
     def _meant(self, tx: Transaction, candidates: list[str]) -> list[str]:
         """The first candidate that the store has seen. Steps may each use another that it has."""
-        seen = [name for name in candidates if self._has_seen(tx, field_of(name))]
+        seen = [name for name in candidates if self.has_seen(tx, field_of(name))]
         of_steps = [name for name in seen if name.startswith("steps.")]
         if len(candidates) > 1 and not of_steps and len(indexes.step_keys(tx)) >= MAX_NAMES:
             raise FilterError(
@@ -96,7 +86,7 @@ class Names:
             return seen[:1]
         return [name for name in of_steps if not any(it.startswith(f"{name}.") for it in seen)]
 
-    def _has_seen(self, tx: Transaction, field: Field) -> bool:
+    def has_seen(self, tx: Transaction, field: Field) -> bool:
         if field.is_built_in or field in self._known:
             return True
         if indexes.has_name(tx, field) or (
@@ -112,7 +102,7 @@ class Names:
             return
         if field.kind == "label":
             key = name.removeprefix("step.")
-            if self._has_seen(tx, Field("step", key)):
+            if self.has_seen(tx, Field("step", key)):
                 yield (
                     f"This store has seen {key!r} only as a key of steps. Did you mean "
                     f"{Name('steps')[key]!r}? For a tag that no episode has yet, write tags.{name}."

@@ -84,7 +84,7 @@ class Search:
         for doubt in dict.fromkeys(doubts):
             if self._strict:
                 raise FilterError(doubt)
-            warnings.warn(f"{doubt} It counts as absent.", FilterWarning, stacklevel=_users_level())
+            warn_of_absence(doubt)
         return resolved
 
 
@@ -106,9 +106,9 @@ def _check_kind(test: Comparison) -> None:
             )
 
 
-def _users_level() -> int:
-    """The `stacklevel`, from the caller, of the nearest code outside relive."""
-    frame, level = inspect.currentframe(), 0
+def warn_of_absence(doubt: str) -> None:
+    """Warn at the nearest line outside relive."""
+    frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("relive."):
         frame, level = frame.f_back, level + 1
-    return level
+    warnings.warn(f"{doubt} It counts as absent.", FilterWarning, stacklevel=level)
