@@ -5,6 +5,7 @@ import os
 import signal
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -85,6 +86,43 @@ def test_a_call_happens_once_wherever_its_connection_breaks(far, relay, name, fa
         assert (result, len(episodes), *totals) == expected
         assert far.check() == []
     assert place > 2
+
+
+def test_each_new_handle_forgets_a_few_old_receipts_and_no_recent_one(cluster):
+    url, held = cluster.new_url(), "SELECT count(*) FROM relive_receipts WHERE number = 7"
+    EpisodeStore(url).close()
+    for first, age in ((1, 25), (101, 23)):
+        execute(
+            url,
+            "INSERT INTO relive_receipts SELECT '\\xffffffffffff'::bytea || int4send(n), 7, "
+            f"{time.time() - age * 3600} FROM generate_series({first}, {first + 39}) AS n",
+        )
+    counts = []
+    for _ in range(12):
+        with EpisodeStore(url) as store:
+            store.add(task="t")
+        counts += execute(url, held)[0]
+    assert (counts[0], counts[-1]) == (64, 40)
+
+
+def test_a_backup_may_take_longer_than_the_server_lets_a_worker_be_silent(
+    cluster, tmp_path, monkeypatch
+):
+    copies = []
+
+    def slowly(source, target):
+        assert not copies, "the server ended the first attempt"
+        copies.append(target)
+        time.sleep(2.5)
+        sqlite3.Connection.backup(source, target)
+
+    monkeypatch.setattr(postgresql, "SILENCE_SECONDS", 2)
+    monkeypatch.setattr(file_locks.Connection, "backup", slowly)
+    with EpisodeStore(cluster.new_url()) as store:
+        store.add(task="t")
+        store.backup(tmp_path / "copy.db")
+        with EpisodeStore(tmp_path / "copy.db") as copy:
+            assert list(copy) == list(store)
 
 
 def test_a_handle_works_after_ctrl_c(url):

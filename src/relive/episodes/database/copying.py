@@ -15,6 +15,7 @@ def copy_store(source: Transaction, target: Database) -> None:
         return
     with closing(Database(SQLite.temporary(target.backend.name))) as draft:
         draft.restructure(lambda tx: _copy_rows(source, tx))
+        source.commit()  # The server ends a transaction that is idle for as long as this may take.
         draft.read(lambda tx: copy_store(tx, target))
 
 

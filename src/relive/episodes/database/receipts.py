@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from relive.episodes.database.backend import Transaction
 from relive.episodes.database.sql import Insertion, Statement, param
-from relive.episodes.database.tables import Bytes, Real, receipts
+from relive.episodes.database.tables import Bytes, receipts
 
 _KEPT_SECONDS = 24 * 3600
 
@@ -22,7 +22,13 @@ _SIGN = Insertion(
     "CASE WHEN relive_receipts.number < excluded.number THEN excluded.number END",
 )
 _LAST = Statement(sa.select(receipts.c.number).where(receipts.c.sender == param("sender", Bytes)))
-_FORGET = Statement(receipts.delete().where(receipts.c.time < param("time", Real)))
+# Each new sender looks over a few of the others, since a day can bring millions of them.
+_FORGET = Statement(
+    sa.text(
+        "DELETE FROM relive_receipts WHERE time < :time AND sender = ANY(ARRAY("
+        "SELECT sender FROM relive_receipts WHERE sender > :sender ORDER BY sender LIMIT 16))"
+    )
+)
 
 
 class Receipts(threading.local):
@@ -35,7 +41,7 @@ class Receipts(threading.local):
 
     def sign(self, tx: Transaction) -> int:
         if not self._number:
-            tx.run(_FORGET, time=time.time() - _KEPT_SECONDS)
+            tx.run(_FORGET, sender=self._sender, time=time.time() - _KEPT_SECONDS)
         self._number += 1
         tx.insert(_SIGN, [(self._sender, self._number, time.time())])
         return self._number
