@@ -117,6 +117,16 @@ def test_claims_are_listed_oldest_first_and_an_empty_draw_makes_none(store):
     assert (store.claims(), store.check()) == (["10"], [])
 
 
+def test_a_key_may_be_an_array_without_axes(store):
+    fill(store, range(4))
+    for step in np.arange(3):
+        store.sample(1, claim=np.array(step))
+    assert (store.release(np.array(0)), store.claims()) == (1, [1, 2])
+    assert store.release(np.array([1, 2])) == 2
+    with pytest.raises(ArgumentError, match="text or a whole number"):
+        store.release(np.array(0.5))
+
+
 def test_a_repeat_must_ask_for_the_same(store):
     fill(store, range(8))
     store.sample_groups(1, size=2, claim="a")

@@ -56,3 +56,8 @@ def test_an_update_may_evict_its_own_matches(make_store):
     store.add_many({"id": n, "task": "t", "topic": n, "quality": -abs(n - 1)} for n in range(4))
     assert store.update(F.task == "t", topic=3) == 4
     assert ([episode.id for episode in store], store.check()) == ([1], [])
+
+
+def test_a_bare_name_is_told_to_become_a_comparison(judged):
+    with pytest.raises(FilterError, match="such as F.level == 2"):
+        judged.update(F.success, reward=1)

@@ -2,9 +2,9 @@
 
 import numbers
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -15,7 +15,7 @@ from relive.episodes.database.sql import Insertion, Statement, among, constant, 
 from relive.episodes.database.tables import Bytes, claims, episodes, state
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys
-from relive.episodes.encoding.records import MAX_ID_BYTES
+from relive.episodes.encoding.records import MAX_ID_BYTES, scalar
 from relive.episodes.episode import Label
 from relive.errors import ArgumentError, CapacityError, IdError
 
@@ -64,13 +64,19 @@ class Claim(NamedTuple):
         return f"The claim {keys.decode(self.key)!r:.60}"
 
 
-def key_of(given: object) -> bytes:
+def key_of(given: Any) -> bytes:
+    given = scalar(given)
     if isinstance(given, bool) or not isinstance(given, str | numbers.Integral):
         raise ArgumentError(f"A claim's key must be text or a whole number, not {given!r:.60}.")
     key = keys.encode(str.__str__(given) if isinstance(given, str) else int(given))
     if len(key) > MAX_ID_BYTES:
         raise ArgumentError(f"A claim's key can have at most {MAX_ID_BYTES} bytes.")
     return key
+
+
+def keys_of(given: Any) -> list[bytes]:
+    is_list = isinstance(scalar(given), Iterable) and not isinstance(given, str | bytes)
+    return [key_of(key) for key in (given if is_list else [given])]
 
 
 def repeat(tx: Transaction, claim: Claim) -> list[list[fetching.Packed]] | None:

@@ -122,7 +122,7 @@ def check_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     tags = {}
     for name, value in given.items():
         if name in _CHECKS:
-            fields[name] = None if value is None else _CHECKS[name](_scalar(value), name)
+            fields[name] = None if value is None else _CHECKS[name](scalar(value), name)
         elif name == "steps":
             blobs = Blobs()
             fields[name] = _check_steps(value, Cleaner(blobs.set_aside))
@@ -174,7 +174,7 @@ def _check_steps(steps: Any, cleaner: Cleaner) -> list[Step]:
             )
         reward = step_reward(step)
         if reward is not None and not (type(reward) is float and math.isfinite(reward)):
-            _real(_scalar(reward), f"steps[{index}].reward")
+            _real(scalar(reward), f"steps[{index}].reward")
         if step.get("token_ids") is not None:
             check_tokens(step, f"steps[{index}]")
     return cleaned
@@ -212,7 +212,7 @@ def body_of(steps: list[Step], blobs: list[Blob]) -> Body:
 
 
 def id_key(value: Any) -> bytes:
-    key = keys.encode(_label(_scalar(value), "id"))
+    key = keys.encode(_label(scalar(value), "id"))
     if len(key) > MAX_ID_BYTES:
         raise FieldError(f"An id can have at most {MAX_ID_BYTES} bytes. Use a hash of it.")
     return key
@@ -234,7 +234,7 @@ def _new_id() -> bytes:
     return b"%012x" % (time.time_ns() // 1_000_000) + os.urandom(10).hex().encode()
 
 
-def _scalar(value: Any) -> Any:
+def scalar(value: Any) -> Any:
     """A NumPy scalar or a tensor without axes as its Python value; anything else as it is."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 

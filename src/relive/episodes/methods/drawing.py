@@ -53,8 +53,8 @@ class Drawing(Handle):
 
         Raises:
             NotEnoughData: The wait is over. No use was counted.
-            ArgumentError: The draw met a negative weight, no episode has the weight's name, or the
-                claim was made with another `count` or by `sample_groups`.
+            ArgumentError: The draw met a negative weight, no episode has had the weight's name, or
+                the claim was made with another `count` or by `sample_groups`.
             IdError: An episode of the claim has been removed.
             CapacityError: 10,000 claims are open.
         """
@@ -132,8 +132,7 @@ class Drawing(Handle):
         Returns:
             How many claims were released.
         """
-        is_list = isinstance(keys, Iterable) and not isinstance(keys, str | bytes)
-        wanted = [claims.key_of(key) for key in (keys if is_list else [keys])]  # type: ignore[union-attr]
+        wanted = claims.keys_of(keys)
 
         def work(tx: Transaction) -> int:
             if released := claims.release(tx, wanted, bool(used)):

@@ -7,7 +7,7 @@ from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import records
 from relive.episodes.encoding.spool import Spool
 from relive.episodes.episode import Episode, Label
-from relive.episodes.filters.expressions import F, Filter
+from relive.episodes.filters.expressions import F, Filter, Name
 from relive.episodes.filters.parsing import Where, as_filter
 from relive.episodes.filters.selection import Selection
 from relive.episodes.methods.base import Handle
@@ -115,7 +115,7 @@ class Writing(Handle):
             FilterError: A name looks misspelt, or a field is compared with a value of another kind.
         """
         checked = records.check_changes(changes)
-        if isinstance(id, Filter):
+        if isinstance(id, Filter | Name):
             self._check_writable()
             return self._search(id, changing=True).write(
                 lambda matches: self._writer(matches.tx).update_matches(matches, checked)
