@@ -59,5 +59,5 @@ def test_an_update_may_evict_its_own_matches(make_store):
 
 
 def test_a_bare_name_is_told_to_become_a_comparison(judged):
-    with pytest.raises(FilterError, match="such as F.level == 2"):
+    with pytest.raises(FilterError, match="must be a filter such as"):
         judged.update(F.success, reward=1)

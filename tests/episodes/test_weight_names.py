@@ -17,11 +17,14 @@ def test_a_weight_function_outlives_the_last_episode_with_its_tag(url, make_stor
     store.add_many([{"task": "t"}] * 2)
     assert len(store.sample(2, weight=boosted)) == 2
     resumed = make_store(url)
-    with pytest.warns(FilterWarning, match="No episode has the weight 'boost' now") as caught:
-        assert len(resumed.sample(2, weight=boosted)) == 2
-        assert len(resumed.sample_groups(2, weight=boosted)) == 1
-        assert resumed.sample(2, weight="boost") == []
-    assert {warning.filename for warning in caught} == {__file__}
+    for draw, weight, count in [
+        (resumed.sample, boosted, 2),
+        (resumed.sample_groups, boosted, 1),
+        (resumed.sample, "boost", 0),
+    ]:
+        with pytest.warns(FilterWarning, match="No episode has the weight 'boost' now") as caught:
+            assert len(draw(2, weight=weight)) == count
+        assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("draw", ["sample", "sample_groups"])
