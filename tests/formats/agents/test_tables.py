@@ -80,6 +80,13 @@ def test_a_typed_table_may_have_spaces_and_totals(tmp_path):
     assert report.left_out == {"rows of totals": 1}
 
 
+def test_a_typed_table_may_have_any_headings_and_numbered_tasks(tmp_path):
+    rows = (f"Why so?,It is.,{task},5\n" for task in ("1.1", "1.10", "7.0"))
+    (tmp_path / "log.csv").write_text("prompt,completion,Task,Cost ($)\n" + "".join(rows))
+    found = [(episode.task, episode.tags) for episode in episodes_in(tmp_path / "log.csv")]
+    assert found == [(task, {"Cost ($)": 5}) for task in ("1.1", "1.10", 7)]
+
+
 def test_a_spoilt_number_in_a_log_of_completions_is_named(tmp_path):
     path, header = tmp_path / "log.csv", "step,prompt,completion,fit,advantage\n"
     path.write_text(header + "1,Why so?,It is.,0.5,0\n1,Why so?,It is not.,#DIV/0!,0\n")

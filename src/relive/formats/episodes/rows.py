@@ -37,6 +37,7 @@ _MESSAGE_KEYS = re.compile(
     r"|((chosen|rejected)_)?response|chosen|rejected",
     re.IGNORECASE,
 )
+_LABEL_KEYS = (*USUAL_KEYS["task"][0], *USUAL_KEYS["group"][0])
 _OTHER_NAMES = {"messages", "reward", "score", "label", "step", "advantage", *USUAL_KEYS}
 
 
@@ -133,7 +134,8 @@ def _header(source: Source) -> tuple[int, str] | None:
     for number, line in enumerate(lines):
         separator = max(SEPARATORS, key=line.count)
         names = [name.strip('\ufeff\r\t "') for name in line.split(separator)]
-        if sum(map(bool, names)) > 1 and all(map(_NAME.fullmatch, names)):
+        is_of_a_log = any(name == "messages" or _MESSAGE_KEYS.fullmatch(name) for name in names)
+        if sum(map(bool, names)) > 1 and (is_of_a_log or all(map(_NAME.fullmatch, names))):
             return None if MANIFEST_COLUMN in names else (number, separator)
     return None
 
@@ -159,7 +161,10 @@ def _csv_rows(source: Source, message_keys: Collection[str], titles: int, separa
             if _is_message_key(name, message_keys):
                 record[name] = nested if holds_message(nested := _nested(cell)) else cell
             elif cell and not is_index(name):
-                record[name] = _value(cell, separator)
+                value = _value(cell, separator)
+                is_label = name.lower() in _LABEL_KEYS and type(value) is float
+                # The tasks 1.1 and 1.10 are two, but pandas writes the task 7 as 7.0.
+                record[name] = cell if is_label and not cell.endswith((".0", ",0")) else value
         yield record, where
 
 
