@@ -84,6 +84,31 @@ def test_a_prompt_that_the_sides_hold_is_neither_doubled_nor_labelled(prompt, ex
         ]
 
 
+def test_a_rejected_reply_beside_a_conversation_is_named_with_the_way_to_use_it(export, tmp_path):
+    record = {"messages": [ASKED, REPLY, TEA, REPLY], "rejected_response": "no"}
+    path = save(tmp_path / "swift.jsonl", record)
+    columns = {"chosen": "messages", "rejected": "rejected_response"}
+    assert json.dumps(columns) in formats.read_with_report(path)[1].notes[0]
+    row = {"prompt": [ASKED, REPLY, TEA], "chosen": [REPLY], "rejected": chat("", "no")[1:]}
+    assert export("dpo", relive.read(path, columns=columns)) == ([row], "")
+
+
+@pytest.mark.parametrize(
+    ("reply", "written", "said"),
+    [
+        ({"toolCalls": [{"name": "f"}, {"name": "g"}]}, "a", "does not know: 2"),
+        ({"tool_calls": ["ToolCall(name='f')"]}, "a", "does not know: 1"),
+        ({"content": [{"toolUse": {"name": "f"}}, {"text": "a"}]}, "a", "'toolUse' in replies: 1"),
+        ({"content": [{"toolUse": {"name": "f"}}]}, None, "'toolUse' in replies: 1"),
+        ({"content": {"parts": ["a"]}}, '{"parts": ["a"]}', "written as JSON"),
+    ],
+)
+def test_a_reply_in_an_unknown_form_is_named(reply, written, said, export):
+    (row,), notes = export("sft", {"messages": [ASKED, REPLY | reply, TEA, REPLY]})
+    assert [m["content"] for m in row["messages"][1:-2]] == ([written] if written else [])
+    assert said in notes
+
+
 def test_a_label_stays_on_its_own_completion(export):
     row = {"prompt": [ASKED, REPLY, ASKED], "completion": chat("", "b")[1:], "label": False}
     assert export("kto", row) == ([row], "")
@@ -102,6 +127,7 @@ def test_episodes_that_are_in_no_pair_are_counted(export):
     [
         *({"weight": 0}, {"loss": False}, {"is_copied_context": True}, {"llm_call_count": 0}),
         *({"weight": "0"}, {"loss": "False"}, {"train": False}),
+        *({"step_loss_mask": 0}, {"masked": True}),
     ],
     ids=str,
 )

@@ -106,7 +106,7 @@ def _prompt_and_sides(
     else:
         state.corrected = True
         if not (prompt := _take_prompt(rest)):
-            prompt, sides = _split_texts(sides, state)
+            prompt, sides = _split_sides(sides, state)
     has_system = any(step["role"] == "system" for step in (prompt + sides[0])[:1])
     if isinstance(rest.get("system"), str) and rest["system"] and not has_system:
         state.corrected = True
@@ -146,10 +146,19 @@ def _take_history(rest: Json) -> list[Step]:
     ]
 
 
-def _split_texts(
+def _split_sides(
     sides: list[list[Step]], state: ImportState
 ) -> tuple[list[Step], list[list[Step]]]:
-    """Two texts as their common start, up to a word's end, and what each goes on to say."""
+    """A prompt from within the sides, and what each goes on to say.
+
+    Of two texts, it is their common start, up to a word's end. Where the chosen side alone is a
+    conversation, as in ms-swift, the rejected reply stands for its last.
+    """
+    asked = [end for end, step in enumerate(sides[0], 1) if role_of(step["role"]) == "user"]
+    if asked and [[role_of(step["role"]) for step in side] for side in sides[1:]] == [
+        ["assistant"]
+    ]:
+        return sides[0][: asked[-1]], [sides[0][asked[-1] :], sides[1]]
     texts = [steps[0].get("content") if len(steps) == 1 else None for steps in sides]
     if len(texts) == 2 and isinstance(texts[0], str) and isinstance(texts[1], str):
         both = [texts[0], texts[1]]

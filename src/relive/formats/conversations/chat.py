@@ -27,7 +27,7 @@ _PROMPTS = ("observation", "obs", "state", "prompt", "input")
 _REPLIES = ("action", "response", "completion", "output")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")  # OpenRouter's and LiteLLM's
-# OpenAI's mark, ShareGPT's, Axolotl's two, ATIF's two, and SWE-agent's.
+# OpenAI's mark, ShareGPT's, Axolotl's two, ATIF's two, SWE-agent's, slime's and torchtune's.
 _NOT_FOR_TRAINING = {
     "weight": False,
     "loss": False,
@@ -36,6 +36,8 @@ _NOT_FOR_TRAINING = {
     "is_copied_context": True,
     "llm_call_count": False,
     "is_demo": True,
+    "step_loss_mask": False,
+    "masked": True,
 }
 
 

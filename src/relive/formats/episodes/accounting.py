@@ -18,6 +18,8 @@ _REWARD = re.compile(r"(?i)(\w+_)?(rewards?|scores?|rating|return|grade)|(reward
 _SUCCESS = re.compile(r"(?i)(is_)?(label|correct|passed|(re)?solved|success(ful)?)|kto_tag")
 _REPLY = re.compile(r"(?i)(\w+_)?(answer|reply|output|response|completion|generation)s?")
 _PROMPTS = ("system", "system_prompt", "instruction", "input", "question", "query", "prompt")
+_CHOSEN = ("completion", "messages", "conversations")
+_REJECTED = ("rejected", "rejected_response", "rejected_messages")
 _MOST_SHAPES = 1000
 
 
@@ -97,6 +99,13 @@ class Accountant:
                 f"{key!r} was kept as a tag, and no message has its text. If it is part of the "
                 "prompt, add it to the steps with transform=."
             )
+        chosen = next((key for key in _CHOSEN if key in record), "KEY")
+        for key in _REJECTED:
+            if isinstance(said := episode["tags"].get(key), str | list | dict) and said:
+                self._report.note(
+                    f"{key!r} was kept as a tag. If the record is a pair, name its sides, as in "
+                    f'columns={{"chosen": "{chosen}", "rejected": "{key}"}}.'
+                )
         for key, name in self._missed(episode):
             self._report.note(
                 f"{key!r:.80} was kept as a tag. If it is the {name}, pass "

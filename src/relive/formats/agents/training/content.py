@@ -12,6 +12,8 @@ _TEXT_KEYS = ("text", "refusal", "value")
 _IMAGE_KEYS = ("image", "images", "screenshot", "screenshots")
 _OTHER_MEDIA_KEYS = ("audio", "audios", "video", "videos")
 _THOUGHTS = ("thinking", "reasoning")
+_UNTYPED_PARTS = ("text", "toolUse", "toolResult", "reasoningContent")  # Bedrock's
+_CALLS = re.compile(r"(?i)(tool|function)_?(calls?|uses?|invocations)")
 _NO_PLACE = "images that no message has a place for"
 _TEMPLATED = re.compile(
     r"<\|(im_start|start_header_id)\|>|<start_of_turn>|\[INST\]|\A(system|user)\n.*\nassistant\n",
@@ -82,6 +84,9 @@ class Renderer:
                 "Some prompts have been through a chat template, as verl's have, and a trainer "
                 "will apply it again. Take it off with transform= when you read them."
             )
+        if turn.role == "assistant" and turn.is_chat:
+            unknown = _count_calls(turn.step) - len(message.get("tool_calls", ()))
+            self._report.leave_out("tool calls in a form that relive does not know", unknown)
         if not parts and not message.keys() & {"tool_calls", "reasoning_content"}:
             return []
         if not self._keeps_images:
@@ -128,10 +133,12 @@ class Renderer:
         if not (isinstance(content, list) and any(map(_is_content, content))):
             content = [content] if turn.is_chat and _is_known_part(content) else None
         if content is None or not (turn.is_chat or any(map(_is_known_part, content))):
+            if turn.role == "assistant" and turn.is_chat and _is_nested(turn.content):
+                self._report.note("Replies that are lists or objects are written as JSON.")
             yield from _value_parts(turn.content, turn.message["content"])
             return
         for part in content:
-            kind = part["type"] if is_part(part) else ""
+            kind = _kind_of(part)
             if kind in _THOUGHTS and not part.get("redacted") and turn.role == "assistant":
                 thought = text_of(part.get(kind, part.get("text", part.get("value"))))
                 earlier = message.get("reasoning_content")
@@ -190,10 +197,24 @@ def _image_in(part: Any) -> Any:
     return next((_image_in(part[key]) for key in keys if part.get(key) is not None), None)
 
 
+def _is_nested(content: Any) -> bool:
+    return isinstance(content, list | dict) and bool(content)
+
+
+def _count_calls(step: Mapping[str, Any]) -> int:
+    given = (value for key, value in step.items() if _CALLS.fullmatch(str(key)))
+    held = (value for value in given if isinstance(value, list | dict | str) and value)
+    return sum(len(value) if isinstance(value, list) else 1 for value in held)
+
+
+def _kind_of(part: Any) -> str:
+    if isinstance(part, dict) and len(part) == 1 and (key := next(iter(part))) in _UNTYPED_PARTS:
+        return str(key)
+    return part["type"] if is_part(part) else ""
+
+
 def _is_content(part: Any) -> bool:
-    return (
-        is_part(part) or images.is_image(part) or (isinstance(part, dict) and [*part] == ["text"])
-    )
+    return bool(_kind_of(part)) or images.is_image(part)
 
 
 def _is_known_part(part: Any) -> bool:
