@@ -85,6 +85,15 @@ def test_the_statistics_are_of_all_steps(tmp_path):
     assert np.concatenate(episodes["stats/action/max"]).tolist() == [1, 4, 5]
 
 
+def test_depth_is_written_exactly_and_without_statistics_for_each_pixel(tmp_path):
+    depth = np.random.default_rng(0).integers(4000, size=(6, 60, 80, 1), dtype=np.uint16)
+
+    written(collected({"depth": depth}), tmp_path, fps=5, task="Go.")
+
+    np.testing.assert_array_equal((back := read(tmp_path)).get(back.ids)["obs.depth"], depth)
+    assert "observation.depth" not in json.loads((tmp_path / "meta/stats.json").read_text())
+
+
 def test_exact_images_stay_exact_with_their_channels_last(tmp_path):
     images = np.random.default_rng(0).integers(256, size=(6, 3, 9, 12), dtype=np.uint8)
 

@@ -36,6 +36,8 @@ _BYTES_AT_ONCE = 2**24
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _SAMPLED_SIDE, _SAMPLED_EVERY = 32, 8
 """A camera's statistics are of a grid of pixels in some of its frames."""
+_MOST_COMPONENTS = 4096
+"""A larger matrix, such as a map of depth, gets no statistics: they would outgrow the data."""
 
 
 def write(
@@ -140,7 +142,11 @@ class _Writer:
             "task_index": np.array(task_index, np.int64),
         }
         columns = {name: _column(self._pa, array) for name, array in values.items()}
-        numbers = {name: array for name, array in values.items() if array.dtype != object}
+        numbers = {
+            name: array
+            for name, array in values.items()
+            if array.dtype != object and (array.ndim < 3 or array[0].size <= _MOST_COMPONENTS)
+        }
         for name in features.cameras:
             files, pixels = [], []
             for row, image in enumerate(self._images(name, ids)):
