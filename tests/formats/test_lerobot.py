@@ -183,6 +183,28 @@ def test_a_second_data_set_joins_the_first(tmp_path):
     assert lengths(buffer) == [5, 7, 4] * 2
 
 
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fps": 50}, "fps are 50 were joined, unchanged, with steps whose fps are 10"),
+        ({"features": {"action": {"dtype": "float32", "names": ["y", "x"]}}}, "are ['y', 'x']"),
+    ],
+)
+def test_joining_sets_of_another_rate_or_other_joints_is_mentioned(tmp_path, changes, message):
+    first, second = (data_set(tmp_path / name, cameras=()) for name in "ab")
+    assert read([first, second])[1] == ""
+    sets.edit_info(second, **changes)
+
+    assert message in read([first, second])[1]
+    assert message in read(second, into=read(first)[0])[1]
+
+
+def test_the_rows_of_a_set_of_images_can_be_read_alone(tmp_path):
+    buffer, _ = read(data_set(tmp_path, kind="image") / "data")
+
+    assert steps(buffer)["action"] == sets.ACTION.tolist()
+
+
 def test_done_on_an_episodes_last_rows_ends_it_once(tmp_path):
     done = np.isin(ROWS, [3, 4, 11])
     buffer, _ = read(data_set(tmp_path, **{"next.done": done, "next.reward": done * 2.0}))

@@ -90,7 +90,7 @@ def refuse_packed(batch: Any, source: Source, mapping: ColumnMapping) -> None:
     is_packed = names == ["item"] and isinstance(batch["item"][0].as_py(), bytes)
     for name, column in zip(names, batch.columns, strict=True):
         if mapping.role(name) in ("obs", "next_obs", "action") and "string" in str(column.type):
-            is_packed |= (column[0].as_py() or "").startswith(_PACKED)
+            is_packed |= str(column[0].as_py()).startswith(_PACKED)
     if is_packed:
         raise FormatError(
             f"{source} holds RLlib's packed episodes or compressed pickles, which relive does not "

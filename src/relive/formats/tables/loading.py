@@ -150,6 +150,7 @@ def new_buffer(
         del first
         streams, cuts = _private_streams(), 0
         for part in remaining:
+            _mention_other_robot(buffer, part, report)
             with _naming(part):
                 for ids in _write(buffer, part, streams, options.get("fields")):
                     bar.advance(len(ids))
@@ -168,6 +169,7 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
     stored = {name: relive.Field(kept.shape, kept.dtype) for name, kept in buffer.fields.items()}
     scratch, streams = None, _private_streams()
     for part in parts:
+        _mention_other_robot(buffer, part, report)
         names = by_name(part.fields)
         if scratch is None:
             scratch = relive.ReplayBuffer(1, fields={k: v for k, v in stored.items() if k in names})
@@ -198,6 +200,25 @@ def _with_storage(given: Mapping[str, Any], storage: dict[str, relive.Field]) ->
         n: f for n, f in storage.items() if not f"{n.removeprefix('next_')}.".startswith(mentioned)
     }
     return {**kept, **given}
+
+
+def _mention_other_robot(buffer: relive.ReplayBuffer, part: Steps, report: Report) -> None:
+    """Actions of one shape may still be taken at another rate, or move other joints."""
+
+    def facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
+        names = metadata.get("names")
+        joints = names.get("action") if isinstance(names, dict) else None
+        return {"fps": metadata.get("fps"), "names for 'action'": joints}
+
+    if not part.metadata:
+        return
+    held = facts(buffer.metadata)
+    for what, new in facts(part.metadata).items():
+        if new and held[what] and new != held[what]:
+            report.note(
+                f"Steps whose {what} are {new} were joined, unchanged, with steps whose {what} "
+                f"are {held[what]}. Keep them in two buffers, unless that is meant."
+            )
 
 
 def _mention_overflow(buffer: relive.ReplayBuffer, offered: int, report: Report) -> None:
