@@ -95,6 +95,7 @@ def new_store(dest: Path, capacity: int | None) -> Iterator[Path]:
         if not Path(f"{dest}-wal").exists():  # SQLite would take a deleted store's log for ours.
             with suppress(OSError):
                 dest.hardlink_to(draft)
+                sync_folder(dest.parent)
                 return
         with relive.EpisodeStore(dest, capacity=capacity) as store:
             read_with_report(draft, into=store)

@@ -104,14 +104,22 @@ def inspect_log(path, samples, method=zipfile.ZIP_DEFLATED):
 def test_inspect_gives_the_same_episodes_as_json_and_as_an_archive(tmp_path):
     samples = [
         {**INSPECT_SAMPLE, "epoch": epoch, "scores": {"match": {"value": value}}}
-        for epoch, value in enumerate(["C", "I", "P", 0.25, True, {"a": 1}])
+        for epoch, value in enumerate(["C", "I", "P", "0.25", True, {"a": 1}, 2])
     ]
     store, report = formats.read_with_report(inspect_log(tmp_path / "a.json", samples))
     for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD):
         formats.read_with_report(inspect_log(tmp_path / "a.eval", samples, method), into=store)
     document = {"samples": samples, "eval": INSPECT_RUN}
     formats.read_with_report(save(tmp_path / "reordered", document), into=store)
-    outcomes = [(1, True), (0, False), (0.5, False), (0.25, None), (1, True), (None, None)]
+    outcomes = [
+        (1, True),
+        (0, False),
+        (0.5, False),
+        (0.25, None),
+        (1, True),
+        (None, None),
+        (2, None),
+    ]
     assert [(episode.reward, episode.success) for episode in store] == outcomes
     episode = next(iter(store))
     assert (episode.task, episode.tags["tools"]) == ("rain/1", [TOOL])
@@ -351,3 +359,20 @@ def test_numbers_may_have_become_text_or_gained_a_point(read):
     assert (episode.reward, episode.version) == (0.5, 2)
     (episode,), _ = read({"eval": INSPECT_RUN, "samples": [{**INSPECT_SAMPLE, "id": 1.0}]})
     assert episode.task == "rain/1"
+
+
+@pytest.mark.parametrize(
+    ("keys", "task", "said"),
+    [
+        ({"task": "default"}, "q", ""),
+        ({"task": "default", "id": 3}, 3, ""),
+        ({"task": "sums", "id": 3, "answer": "a"}, "sums/3", 'columns={"task": "task"}'),
+        ({"task": "sums", "id": "rollout-3", "answer": "a"}, "sums", ""),
+        ({"reasoning": "Hm."}, "q", "'reasoning' was kept as a tag"),
+    ],
+)
+def test_the_keys_beside_a_completion_give_its_task_or_are_named(keys, task, said, tmp_path):
+    record = {"prompt": "q", "completion": "a", "reward": 1, **keys}
+    (episode,), report = formats.read_with_report(save(tmp_path / "log.jsonl", record))
+    assert (episode.task, len(report.notes)) == (task, bool(said))
+    assert said in str(report)

@@ -17,7 +17,7 @@ from relive.formats.conversations.assembly import (
     tool_schemas,
     without,
 )
-from relive.formats.conversations.chat import Step, is_part, tool_call
+from relive.formats.conversations.chat import Step, is_part, parsed, tool_call
 from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json, Records
 from relive.formats.conversations.messages import simplified, steps_at
 from relive.formats.files.records import MAX_RECORD_BYTES, json_members, json_value
@@ -193,7 +193,7 @@ def _outcome(sample: Json, state: ImportState) -> Json:
             f"Of several scorers, the first, {name!r:.60}, gives the reward. For another, pass "
             'columns={"reward": "scores.NAME.value"}.'
         )
-    value = object_at(scores, name).get("value")
+    value = parsed(object_at(scores, name).get("value"), int | float)
     state.report.use("reward", f"scores.{name}.value")
     if type(value) in (int, float):
         return {"reward": reward_of(value, "value", state.report)}

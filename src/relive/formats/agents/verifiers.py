@@ -24,7 +24,9 @@ def _matches(record: Json) -> bool:
         return False
     if "example_id" in record:
         return "completion" in record or "error" in record
-    return {"id", "completion", "task", "answer"} <= record.keys()  # Its early versions
+    # Its early versions count problems in `id`, or not at all.
+    is_numbered = type(index_of(record.get("id"))) is int and {"task", "answer"} <= record.keys()
+    return "completion" in record and (is_numbered or record.get("task") == "default")
 
 
 def _read(record: Json, state: ImportState) -> Iterator[Json]:
@@ -37,6 +39,11 @@ def _read(record: Json, state: ImportState) -> Iterator[Json]:
     task = index_of(rest.get("example_id", rest.get("id")))
     if task is not None and environment not in (None, "default"):
         task = f"{environment}/{task}"  # Every environment counts its problems from 0.
+        if "example_id" not in record:
+            state.report.note(
+                "As in verifiers' early logs, 'id' was taken for the problem and 'task' for its "
+                'source. If \'task\' is the problem, pass columns={"task": "task"}.'
+            )
     state.report.use("task", *(name for name in ("task", "example_id") if name in record))
     tools = _take_tools(rest)
     steps = [with_usual_calls(step) for step in prompt + completion]

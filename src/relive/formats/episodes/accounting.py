@@ -18,6 +18,7 @@ _REWARD = re.compile(r"(?i)(\w+_)?(rewards?|scores?|rating|return|grade)|(reward
 _SUCCESS = re.compile(r"(?i)(is_)?(label|correct|passed|(re)?solved|success(ful)?)|kto_tag")
 _REPLY = re.compile(r"(?i)(\w+_)?(answer|reply|output|response|completion|generation)s?")
 _PROMPTS = ("system", "system_prompt", "instruction", "input", "question", "query", "prompt")
+_THOUGHTS = ("reasoning", "reasoning_content", "thinking")
 _CHOSEN = ("completion", "messages", "conversations")
 _REJECTED = ("rejected", "rejected_response", "rejected_messages")
 _MOST_SHAPES = 1000
@@ -94,10 +95,10 @@ class Accountant:
         for key in keys:
             if key not in self._columns.given or key not in _MESSAGE_NAMES:
                 self._account_for(key, record[key], format.uses, episode)
-        for key in _unused_prompts(episode):
+        for key in _unused_texts(episode):
             self._report.note(
                 f"{key!r} was kept as a tag, and no message has its text. If it is part of the "
-                "prompt, add it to the steps with transform=."
+                "conversation, add it to the steps with transform=."
             )
         chosen = next((key for key in _CHOSEN if key in record), "KEY")
         for key in _REJECTED:
@@ -153,14 +154,14 @@ def _tags(episode: Json) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{key}", item) for key, item in value.items())
 
 
-def _unused_prompts(episode: Json) -> list[str]:
-    """The tags that look like a part of the prompt, whose text is in no message."""
-    texts = {key: episode["tags"].get(key) for key in _PROMPTS}
+def _unused_texts(episode: Json) -> list[str]:
+    """The tags that look like a part of the prompt or like reasoning, and are in no message."""
+    texts = {key: episode["tags"].get(key) for key in (*_PROMPTS, *_THOUGHTS)}
+    said = [text_of(step.get(key)) for step in episode["steps"] for key in ("content", *_THOUGHTS)]
     return [
         key
         for key, text in texts.items()
-        if isinstance(text, str)
-        and not any(text.strip() in text_of(step.get("content")) for step in episode["steps"])
+        if isinstance(text, str) and not any(text.strip() in other for other in said)
     ]
 
 
