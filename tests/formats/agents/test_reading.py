@@ -12,13 +12,13 @@ import zstandard
 
 import relive
 from relive import EpisodeStore, FormatError, ReliveError, formats
-from relive.formats import Report
 from relive.formats.conversations.chat import conversations_of, messages_of
 from relive.formats.conversations.entries import ImportState
 from relive.formats.episodes.reading import read_episodes
 from relive.formats.files.sources import Source
 from relive.formats.probe import Probe
 from relive.formats.registry import EPISODE_FORMATS
+from relive.formats.report import Report
 from relive.formats.tables.mapping import ColumnMapping
 from tests.formats.agents.samples import (
     ASK,
