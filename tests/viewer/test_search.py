@@ -52,6 +52,18 @@ def test_words_find_episodes_and_each_row_shows_its_passage(url):
     assert "No episode matches" in get(url, "/episodes", q='"travel have"').text
 
 
+def test_a_word_is_found_as_the_transcript_shows_it_and_as_people_type_it(view, store):
+    curly = "don\N{RIGHT SINGLE QUOTATION MARK}t"
+    store.add(id="straight", task="t", steps=[said("user", "I don't know")])
+    store.add(id="curly", task="t", steps=[said("assistant", f"I {curly} know")])
+    store.add(id="escaped", task="t", steps=called("go", to="Zürich 北京", path="C:\\tmp"))
+    url = view(store)
+    for words in ("don't", curly, '"I don\'t kn', '"" know'):
+        assert passages(get(url, "/episodes", q=words)).keys() == {"straight", "curly"}
+    for word, shown in {"zürich": "Zürich", "北京": "北京", "C:\\tmp": "C:\\\\tmp"}.items():
+        assert get(url, "/episodes", q=word).marks() == [shown]
+
+
 def test_words_narrow_every_page_together_with_the_filter(url):
     assert "Episodes 1 match" in get(url, q="look", where="not success").text
     assert [row[0] for row in get(url, "/groups", q="travel").rows("groups")] == ["firm"]
@@ -131,13 +143,15 @@ def test_every_form_of_image_shows_with_its_pixels(view, store):
         {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}},
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": encoded}},
         {"type": "image", "image": image},
+        {"type": "image", "data": encoded, "mimeType": "image/png"},  # from an MCP tool
+        {"type": "image", "image": np.asarray(image.convert("RGBA"))},
     ]
     steps = [said("user", parts), {"observation": pixels, "screenshot": file.getvalue()}]
-    store.add(id="a", task="t", steps=steps, images=[image])
+    store.add(id="a", task="t", steps=steps, images=[image, encoded])
     url = view(store)
     answer = get(url, "/episode", id="a")
     assert encoded[:40] not in answer.text
-    assert len(image_addresses(answer)) == 6
+    assert len(image_addresses(answer)) == 9
     for address in image_addresses(answer):
         shown = Image.open(io.BytesIO(get(url, address).body))
         np.testing.assert_array_equal(shown.convert("RGB"), pixels)

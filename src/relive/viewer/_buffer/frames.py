@@ -11,7 +11,7 @@ from relive._tensors import Array
 from relive.steps import Field, ReplayBuffer, jpeg_bytes
 from relive.viewer._buffer import scans
 
-_LEAST_SIDE = 5
+LEAST_SIDE = 5
 _MOST_CHANNELS = 4
 
 
@@ -73,7 +73,7 @@ def layout_of(field: Field) -> ImageLayout | None:
         first, last = shape[axes[0]], shape[axes[-1]]
         channel = axes.pop(-1 if last <= _MOST_CHANNELS or last < first else 0)
         (colours if shape[channel] == 3 else stack).append(channel)
-    if len(axes) != 2 or min(shape[axis] for axis in axes) < _LEAST_SIDE:
+    if len(axes) != 2 or min(shape[axis] for axis in axes) < LEAST_SIDE:
         return None
     planes = int(np.prod([shape[axis] for axis in stack]))
     return ImageLayout((*stack, *axes, *colours), planes, shape[axes[0]], shape[axes[1]])

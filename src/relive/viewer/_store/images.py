@@ -1,9 +1,7 @@
 """The images that an episode itself holds. An address is never one: nothing is fetched."""
 
-import base64
 import io
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,12 +11,13 @@ from PIL import Image
 from xxhash import xxh3_128_digest
 
 from relive.episodes import Episode
+from relive.formats.conversations.images import encoded, is_image
+from relive.viewer._buffer.frames import LEAST_SIDE
 from relive.viewer._urls import label_text, link
 
 # What a browser shows, and runs no script in. SVG stays text.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
-_DATA_URL = re.compile(r"data:image/[\w.+-]+(;[\w=.-]+)*;base64,")
-_LEAST_SIDE = 5
+_COLOURS = ((3,), (4,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,22 +81,21 @@ def file_at(episode: Episode, path: str) -> tuple[bytes, str] | None:
     content, image = found
     if isinstance(content, bytes):
         return content, Image.MIME[str(image.format)]
-    out = io.BytesIO()
-    image.convert("RGBA").save(out, "PNG", compress_level=1)
-    return out.getvalue(), "image/png"
+    file = encoded(image.convert("RGBA"))
+    return (file, "image/png") if file else None
 
 
 def _image(value: Any) -> tuple[bytes | Image.Image, Image.Image] | None:
     """The encoded bytes if there are any, else the image, and then the image."""
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,):
-        value = Image.fromarray(value) if min(value.shape[:2]) >= _LEAST_SIDE else None
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] in _COLOURS:
+        value = Image.fromarray(value) if min(value.shape[:2]) >= LEAST_SIDE else None
     if isinstance(value, Image.Image):
         return value, value
     try:
         if isinstance(value, dict) and value.get("type") == "base64":  # Anthropic's form
-            value = base64.b64decode(value["data"])
-        elif isinstance(value, str) and (start := _DATA_URL.match(value)):
-            value = base64.b64decode(value[start.end() :])
+            value = encoded(value["data"])
+        elif isinstance(value, str) and is_image(value):
+            value = encoded(value)
         if isinstance(value, bytes):
             return value, Image.open(io.BytesIO(value), formats=_FORMATS)
     except (KeyError, TypeError, ValueError, OSError, Image.DecompressionBombError):

@@ -1,6 +1,7 @@
 """Plain words as a filter, and the passage of an episode that a filter found."""
 
 import ast
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,14 +13,27 @@ from relive.viewer._store import transcript
 from relive.viewer._text import excerpt
 from relive.viewer._urls import both
 
-_WORDS = re.compile(r'["“”]([^"“”]+)["“”]|(\S+)')
+_WORDS = re.compile(r'["“”]([^"“”]*)(?:["“”]|$)|(\S+)')
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 
 
 def with_words(where: str, words: str) -> str:
     """The filter `where`, narrowed to episodes that hold every word or quoted phrase."""
     found = dict.fromkeys(phrase or word for phrase, word in _WORDS.findall(words))
-    tests = [f"steps.contains({word!r}, ignore_case=True)" for word in found]
+    tests = [_holds(word) for word in found if word]
     return both(where, " and ".join(tests)) if tests else where
+
+
+def _holds(word: str) -> str:
+    """The filter for a word, however it is stored.
+
+    Keyboards and models differ in their apostrophes, and a tool's arguments are JSON text, whose
+    escapes the transcript does not show.
+    """
+    forms = [word, *(re.sub(f"[{_APOSTROPHES}]", mark, word) for mark in _APOSTROPHES)]
+    forms += [json.dumps(form)[1:-1] for form in forms]
+    tests = [f"steps.contains({form!r}, ignore_case=True)" for form in dict.fromkeys(forms)]
+    return f"({' or '.join(tests)})" if len(tests) > 1 else tests[0]
 
 
 def marks(where: str) -> re.Pattern[str] | None:

@@ -23,7 +23,7 @@ _LONGEST_SCALAR = 40
 _KINDS = ("system", "user", "assistant", "tool")
 _TOKEN_KEYS = ("token_ids", "logprobs", "loss_mask")
 _IDENTITY_KEYS = ("step", "time")
-_IMAGE_KEYS = ("type", "media_type")
+_IMAGE_KEYS = ("type", "media_type", "mimeType")
 _LEADING_KEYS = ("observation", "action", "result")
 
 
