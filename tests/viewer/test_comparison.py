@@ -104,3 +104,15 @@ def test_a_difference_far_down_has_a_link_to_its_page(view, store):
     (later,) = [link for link in first.links() if "turns=2" in link and link.count("a=") == 1][:1]
     assert "First different call" not in first.text
     assert "First different call" in get(url, later).text
+
+
+def test_the_summary_shows_and_marks_what_differs_in_long_or_similar_arguments(view, store):
+    def attempt(card, paid_bags):
+        booking = called("book", flights=["HAT001"] * 20, card=card)
+        return [*booking, *called("bags", total=1, free=0, paid=paid_bags)]
+
+    store.add(task="t", steps=attempt("visa", 0), reward=1)
+    store.add(task="t", steps=attempt("gift", 1), reward=0)
+    summary = get(view(store), "/group", task="t")
+    summary.body = summary.body.split(b'id="attempts"')[0]
+    assert summary.marks() == ["visa", "gift", '"paid":', '"paid":']

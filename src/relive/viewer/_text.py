@@ -93,7 +93,7 @@ def brief(value: Any, most: int = 80) -> str:
 
 def excerpt(text: str, pattern: re.Pattern[str] | None, most: int = 160) -> str:
     """A line of `text` from shortly before the first match."""
-    found = pattern and pattern.search(text)
+    found = pattern and len(text) > most and pattern.search(text)
     start = max(0, found.start() - most // 4) if found else 0
     return ("\N{HORIZONTAL ELLIPSIS}" if start else "") + brief(text[start:] or " ", most)
 
@@ -165,6 +165,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, number_among, signed, percent, size, counted, moment, brief, marked, short_id),
-        *(label_text, element_id, element_ids),
+        *(excerpt, label_text, element_id, element_ids),
     )
 }

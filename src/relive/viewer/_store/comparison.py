@@ -12,6 +12,7 @@ import numpy as np
 
 from relive.viewer._store.images import StoredImage
 from relive.viewer._store.transcript import Call, Turn
+from relive.viewer._text import spelled_out
 
 _BOOKKEEPING = ("id", "step", "time")
 _MOST_MARKED_WORDS = 50
@@ -49,14 +50,22 @@ class Row:
 
     @property
     def marks(self) -> re.Pattern[str] | None:
-        """The words that only one side has in its arguments, where both call the same tool."""
+        """Where both call the same tool: the words that only one side has in its arguments, and
+        the names of the arguments that differ with no such word, as 0 and 1 often do.
+        """
         left, right = self.calls
         if not (left and right and left.name == right.name):
             return None
-        ours, theirs = (set(re.findall(r"\w+", call.arguments.text)) for call in (left, right))
-        words = sorted(ours ^ theirs)
-        fits = 0 < len(words) <= _MOST_MARKED_WORDS
-        return re.compile(rf"\b(?:{'|'.join(words)})\b") if fits else None
+        ours, theirs = left.arguments.value, right.arguments.value
+        words = _words(ours) ^ _words(theirs)
+        words = words if len(words) <= _MOST_MARKED_WORDS else set()
+        patterns = [rf"\b{word}\b" for word in sorted(words)]
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            for name in ours | theirs:
+                one, other = ours.get(name), theirs.get(name)
+                if _hashable(one) != _hashable(other) and not words & _words([name, one, other]):
+                    patterns.append(re.escape(f'"{name}":'))
+        return re.compile("|".join(patterns)) if patterns else None
 
 
 def compare(left: list[Turn], right: list[Turn]) -> tuple[list[Turn], list[Row]]:
@@ -106,6 +115,10 @@ def _aligned(
             yield left[i], right[j]
             left_done, right_done = i + 1, j + 1
     yield from _aligned(left[left_done:], right[right_done:], likenesses[1:])
+
+
+def _words(value: Any) -> set[str]:
+    return set(re.findall(r"\w+", spelled_out(value)))
 
 
 def _signature(call: Call) -> Hashable:
