@@ -6,6 +6,7 @@ names here are all that the command line and the viewer use.
 
 from relive._trees import by_name
 from relive.formats.conversations.chat import text_of
+from relive.formats.conversations.images import encoded, is_image
 from relive.formats.conversations.messages import steps_at
 from relive.formats.conversations.plain import to_plain
 from relive.formats.files.drafts import atomic_path, clear_leftovers, scratch_folder
@@ -23,7 +24,9 @@ __all__ = [
     "atomic_path",
     "by_name",
     "clear_leftovers",
+    "encoded",
     "holding_signals",
+    "is_image",
     "is_minari",
     "is_store",
     "is_url",

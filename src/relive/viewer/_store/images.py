@@ -11,7 +11,7 @@ from PIL import Image
 from xxhash import xxh3_128_digest
 
 from relive.episodes import Episode
-from relive.formats.conversations.images import encoded, is_image
+from relive.formats import encoded, is_image
 from relive.viewer._buffer.frames import LEAST_SIDE
 from relive.viewer._urls import label_text, link
 
