@@ -58,7 +58,7 @@ def test_a_word_is_found_as_the_transcript_shows_it_and_as_people_type_it(view, 
     store.add(id="curly", task="t", steps=[said("assistant", f"I {curly} know")])
     store.add(id="escaped", task="t", steps=called("go", to="Zürich 北京", path="C:\\tmp"))
     url = view(store)
-    for words in ("don't", curly, '"I don\'t kn', '"" know'):
+    for words in ("don't", curly, "\"I don't kn", '"" know'):
         assert passages(get(url, "/episodes", q=words)).keys() == {"straight", "curly"}
     for word, shown in {"zürich": "Zürich", "北京": "北京", "C:\\tmp": "C:\\\\tmp"}.items():
         assert get(url, "/episodes", q=word).marks() == [shown]

@@ -198,6 +198,10 @@ def test_acrobots_time_outs_are_told_of_and_a_time_limit_makes_them_truncations(
     assert "time limit" not in limited.text
 
 
+def test_a_robots_set_that_is_read_without_its_cameras_names_the_flag_for_them(view):
+    assert "--no-transitions" in get(view(real_data("lerobot/g1"))).text
+
+
 def test_a_store_or_a_buffer_has_no_report_of_reading(view, tmp_path):
     mixed_buffer().save(tmp_path / "saved")
     for source in (tmp_path / "saved", graded_store()):
