@@ -144,7 +144,7 @@ def test_columns_may_be_within_one_group(prefix, tmp_path):
 def test_flat_arrays_may_come_with_the_extents_of_episodes(extents):
     table = {"states": OBS, "actions": [1] * 6, **extents}
     assert transitions(table, transitions=False) == "0 1T 2 7 8 9T"
-    assert "does not have a row for each step" in read_steps(table | {"dones": [0] * 6})[1]
+    assert "does not have a row for each step" in read_steps(table | {"episode": [0] * 6})[1]
     assert (
         "does not have a row" in read_steps({"states": OBS[1:], "actions": OBS[1:], **extents})[1]
     )

@@ -85,6 +85,8 @@ def _rows_of(record: Record, mapping: ColumnMapping, report: Report) -> list[Any
         return [{name: column.get(row) for name, column in value.items()} for row in index]
     if any(mapping.role(name) in ESSENTIAL for name in value):
         return [value]
+    if all(key.isdigit() and isinstance(row, dict) for key, row in value.items()):
+        return list(value.values())
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         header = list(map(str, value["columns"]))
         return [

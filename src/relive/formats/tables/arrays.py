@@ -13,10 +13,10 @@ from relive.formats.files.sources import blamed
 from relive.formats.report import Report
 from relive.formats.tables.cells import Use, from_array, from_values
 from relive.formats.tables.columns import Column, Table
-from relive.formats.tables.mapping import ESSENTIAL, FLAGS, ColumnMapping, key_of
+from relive.formats.tables.mapping import ESSENTIAL, ColumnMapping, key_of
 from relive.formats.tables.options import Options
 
-_EXTENTS = re.compile(r"(episode|ep|traj|trajectory|path)(len|length|end)s?")
+_EXTENTS = re.compile(r"(episode|ep|traj|trajectory|path)(len|length|end|start)s?")
 
 
 def table_of(
@@ -49,7 +49,7 @@ def table_of(
     lengths = Counter(len(columns[path]) for path in counted)
     rows = lengths.most_common(1)[0][0] if lengths else 0
     by_episode = is_episode
-    is_marked = "episode" in mapping.given or not {*FLAGS, "episode"}.isdisjoint(roles.values())
+    is_marked = "episode" in mapping.given or "episode" in roles.values()
     for path, column in list(columns.items()):
         if len(column) == rows:
             continue
@@ -85,11 +85,15 @@ def _role(path: KeyPath, mapping: ColumnMapping) -> str | None:
 
 
 def _episode_ids(name: str, column: Column, rows: int) -> Column | None:
-    """Each row's episode, if `column` has the episodes' lengths or ends and they cover `rows`."""
+    """Each row's episode, if `column` has the episodes' lengths, ends or starts, which cover `rows`."""
     values, match = column.values, _EXTENTS.fullmatch(key_of(name))
     if not match or values.ndim != 1 or values.dtype.kind not in "iu":
         return None
-    lengths = np.diff(values.astype(int), prepend=0) if match[2] == "end" else values.astype(int)
+    lengths = values = values.astype(int)
+    if match[2] == "start":
+        lengths = np.diff(values, append=rows)
+    elif match[2] == "end":  # Each is either the last row, or the one after it.
+        lengths = np.diff(values, prepend=0 if rows in values else -1)
     if lengths.sum() != rows or ((lengths < 0) | (lengths > rows)).any():
         return None
     return from_array(np.repeat(np.arange(len(lengths)), lengths), Use.LABEL)

@@ -1,6 +1,7 @@
 """Turning a column's cells into an array, whether they are text, Python values or NumPy's."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
@@ -21,6 +22,7 @@ MAX_DEPTH = 12
 
 _decode_numbers = msgspec.json.Decoder(list[int | float]).decode
 _DIGITS = b"0123456789.+-eE "
+_DIGIT = re.compile("[0-9]")
 _SAMPLE = 32
 
 
@@ -74,11 +76,18 @@ def from_values(cells: Sequence[Any], use: Uses = Use.VALUE, mark: str | None = 
         dicts = [(parse(cell, mark) if isinstance(cell, str) else cell) or {} for cell in cells]
         for key in use.keys() & column.children.keys():
             column.children[key] = from_values([cell.get(key) for cell in dicts], use[key], mark)
-    if use is Use.NAMED and column.is_text and all(isinstance(c, str | None) for c in cells):
+    if use is Use.NAMED and _are_words(cells, column):
         return _text(cells)
     if column.fault and use is Use.ORDER:
         return _from_values([_moment(cell) for cell in cells], mark, 0)
     return column
+
+
+def _are_words(cells: Sequence[Any], column: Column) -> bool:
+    """Whether the cells are text. Among other words, those such as "no" and "F" are no flags."""
+    if not column.fault or not all(isinstance(cell, str | None) for cell in cells):
+        return False
+    return column.is_text or not any(map(_DIGIT.search, filter(None, cells)))
 
 
 def unlabelled(column: Column) -> Column:

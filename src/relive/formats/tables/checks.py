@@ -29,8 +29,8 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _FLAG_WORDS = {
-    "truncated": _words("truncat(e|ed|ion)|time ?out|timed out|time ?limit"),
-    "terminated": _words("terminal|terminat(e|ed|ion)|absorbing"),
+    "truncated": _words("trunc|truncat(e|ed|ion)|time ?out|timed out|time ?limit"),
+    "terminated": _words("term|terminal|terminat(e|ed|ion)|absorbing"),
     "done": _words("^d$|done|end|ended|finished|game ?over|last|final|reset"),
 }
 _OTHER_ENDS = _words("not ?done|non ?terminal|mask|discount|step type|continue|cont|alive")
@@ -39,7 +39,13 @@ _STATE, _NEXT = _words("obs|observation|state"), _words("next|new|prime|final|te
 _PAST = _words("prev|previous|last (action|reward|obs)")
 _EPISODE = _words("episode|ep|traj|trajectory|demo|rollout|trial|run|game|session")
 _SECOND = re.compile("[a-z]+ ?[12]")
-_STREAM = re.compile("(agent|player|worker|actor|environment)( id| idx| index)?")
+_STREAM = re.compile(
+    "(agent|player|worker|actor|environment|seed|run|trial|session|subject|participant|user)"
+    "( id| idx| index)?"
+)
+_ACTION = re.compile("action [a-z ]+")
+_ABOUT_ACTION = _words("prob|probability|logp|logit|log|mask|value|dist|space|name")
+_TIME = re.compile("time|timestamp|time stamp")
 _MESSAGE = _words(
     "message|content|text|prompt|completion|response|reply|answer|question|conversation|dialog"
     "|dialogue|transcript|turn|thought|instruction|input|output"
@@ -68,28 +74,32 @@ def mention_look_alikes(
             continue  # It is the next value of another field.
         for name, column in table.columns[other].leaves(other).items():
             role = _likely_role(name, column, has_ends, used)
+            if has_ends and "stream" not in used and _STREAM.fullmatch(_spaced(name)):
+                role = "stream" if _parts_episodes(column, table, used) else role
             if role is not None and options.mapping.given.get(role) != []:
                 found.setdefault(role, []).append(name)
     meanings = {
         "reward": "a reward",
         "next_obs": "a next observation",
         "episode": "an episode's id",
-        "stream": "the id of agents whose rows are mixed",
+        "stream": "the id of agents or runs whose rows are mixed",
+        "action": "an action",
     }
     for role, names in found.items():
         if role == "other ends":
             report.note(
-                f"{listed(names)} may say where episodes end, and was not used so. If it does, "
-                "make a column 'done' from it."
+                f"{listed(names)} may say where or how episodes end, and was not used so. If it "
+                "does, make a column 'terminated' or 'done' from it."
             )
             continue
         what = meanings.get(role, "an end flag")
         if role == "message":
             role, what = re.sub(r"\W+", "_", names[0]), "a message"
         subject = "looks" if len(names) == 1 else "each look"
+        advice = {role: names if role == "action" and names[1:] else names[0]}
         report.note(
             f"{listed(names)} {subject} like {what}, and was not used as one. To use it, pass "
-            f"columns={json.dumps({role: names[0]}, ensure_ascii=False)}."
+            f"columns={json.dumps(advice, ensure_ascii=False)}."
         )
 
 
@@ -103,8 +113,8 @@ def _likely_role(
         return "next_obs"
     if usual_role(name) == "obs" and _SECOND.fullmatch(words) and "next_obs" not in used:
         return "next_obs"
-    if has_ends and "stream" not in used and _STREAM.fullmatch(words) and _alternates(column):
-        return "stream"
+    if "action" not in used and _ACTION.fullmatch(words) and not _ABOUT_ACTION.search(words):
+        return "action"
     if not has_ends and _EPISODE.search(words) and not _REWARD.search(words):
         is_id = column.is_text or column.values.dtype.kind in "iu"
         if is_id and column.values.ndim == 1 and not _FLAG_WORDS["done"].search(words):
@@ -116,17 +126,26 @@ def _likely_role(
     if column.values.size != len(column):
         return None
     if _OTHER_ENDS.search(words):
-        return None if has_ends else "other ends"
+        # Beside ids or a single flag, its zeros may be what tells terminations from truncations.
+        is_telling = used.keys().isdisjoint(["truncated", "start"]) and not column.values.all()
+        return "other ends" if is_telling or not has_ends else None
     roles = (role for role, pattern in _FLAG_WORDS.items() if pattern.search(words))
     role = next(roles, usual_role(name))
     return role if role in FLAGS and np.isin(column.values, (0, 1)).all() else None
 
 
-def _alternates(column: Column) -> bool:
-    ids = column.values[:_ROWS_TO_COMPARE]
-    return (
-        ids.ndim == 1 and ids.dtype.kind in "iu" and bool(2 * np.sum(np.diff(ids) != 0) > len(ids))
-    )
+def _parts_episodes(column: Column, table: Table, used: Mapping[str, Selection]) -> bool:
+    """Whether these ids differ within an episode's id or, without one, from row to row."""
+    if column.values.ndim != 1 or column.values.dtype.kind not in "iu":
+        return False
+    episode = table.columns[used["episode"].names[0]].values if "episode" in used else None
+    if episode is None or episode.ndim != 1:
+        ids = column.values[:_ROWS_TO_COMPARE]
+        return bool(2 * np.sum(np.diff(ids) != 0) > len(ids))
+    rows = np.flatnonzero(~column.missing)
+    rows = rows[np.argsort(episode[rows], kind="stable")]
+    same = (np.diff(episode[rows]) == 0) & (np.diff(table.file_of_each_row()[rows]) == 0)
+    return bool(np.diff(column.values[rows])[same].any())
 
 
 def has_messages(table: Table) -> bool:
@@ -209,6 +228,47 @@ def mention_lagging(
                 "The action is 0 in each episode's first row, and only there. If a row holds the "
                 "action and the reward that led to its observation, move them up by one row."
             )
+
+
+def mention_disorder(table: Table, segments: Segments, report: Report) -> None:
+    """Say if a clock runs backwards within an episode, as after a spreadsheet was sorted."""
+    for name, column in table.columns.items():
+        if _TIME.fullmatch(_spaced(name)) and column.values.ndim == 1:
+            times, known = column.values[segments.rows], ~column.missing[segments.rows]
+            within = ~segments.ends[:-1] & known[1:] & known[:-1]
+            if times.dtype.kind in "iuf" and (times[1:] < times[:-1])[within].any():
+                report.note(
+                    f"'{name}' goes back within an episode, whose rows keep the order of the file. "
+                    f"To go by it, pass columns={json.dumps({'step': name})}."
+                )
+
+
+def mention_unfilled(table: Table, used: Mapping[str, Selection], report: Report) -> None:
+    """Say if the table ends in rows of zeros, as the arrays of a buffer that never filled do."""
+    if "obs" not in used or len(table) < 3:
+        return
+    columns = _main_columns(table, used, *ESSENTIAL, "next_obs", "done", "terminated", "episode")
+    if all(not c.fault and not c.missing[-2:].any() and not c.values[-2:].any() for c in columns):
+        report.note(
+            f"{table.name} ends in rows of nothing but zeros, which were read as steps. If they "
+            "are the unused room of a buffer, delete them."
+        )
+
+
+def mention_resets(values: Mapping[str, Any], ends: Array, report: Report) -> None:
+    """Say if episodes begin where the last one ended, as under Gymnasium's next-step autoreset."""
+    if not {"obs", "next_obs", "reward"} <= values.keys():
+        return
+    lasts = np.flatnonzero(ends[:-1])[:_ROWS_TO_COMPARE]
+    obs, following, reward = (next(leaves(values[k]))[1] for k in ("obs", "next_obs", "reward"))
+    if len(lasts) < 2 or obs.shape != following.shape or np.size(obs[0]) < 2:
+        return
+    carried = (following[lasts] == obs[lasts + 1]).reshape(len(lasts), -1).all(axis=1)
+    if carried.mean() > 0.5 and reward.any() and not reward[lasts[carried] + 1].any():
+        report.note(
+            "Episodes begin with the final observation of the one before, and no reward. If those "
+            "rows are the resets of a vector environment, and no steps, delete them."
+        )
 
 
 def mention_halves(table: Table, used: Mapping[str, Selection], report: Report) -> None:

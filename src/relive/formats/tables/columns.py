@@ -34,7 +34,7 @@ class Column:
     """An array with a row for each cell, which is zero where the cell is `missing`.
 
     Dict cells have `children` instead, and ids have `labels`, which `values` index. Text that
-    was asked for is an array of objects.
+    was asked for is an array of objects. With `has_nulls`, some NaN stands for a null in a list.
     """
 
     values: Array
@@ -42,6 +42,7 @@ class Column:
     children: dict[str, "Column"] | None = None
     labels: list[str] | None = None
     fault: Fault | None = None
+    has_nulls: bool = False
 
     @staticmethod
     def of(values: Array) -> "Column":
@@ -86,7 +87,7 @@ class Column:
         values[rows], absent[rows] = self.values, self.missing
         children = self.children and {k: c.spread(missing) for k, c in self.children.items()}
         fault = self.fault and self.fault._replace(row=int(rows[self.fault.row]))
-        return Column(values, absent, children, self.labels, fault)
+        return replace(self, values=values, missing=absent, children=children, fault=fault)
 
     def repeated(self, rows: Array) -> "Column":
         """The column whose cells are these `rows` of this one, each of which occurs."""
@@ -95,7 +96,8 @@ class Column:
             row=int((rows == self.fault.row).argmax()),
             text_cells=self.fault.text_cells * len(rows) // len(self),
         )
-        return Column(self.values.take(rows, 0), self.missing[rows], children, self.labels, fault)
+        values, missing = self.values.take(rows, 0), self.missing[rows]
+        return replace(self, values=values, missing=missing, children=children, fault=fault)
 
     def grouped(self, rows: int, width: int) -> "Column":
         """The items of `rows` lists of one width, as a column of those lists."""
@@ -106,7 +108,8 @@ class Column:
             length = sum(leaf.fault.length for leaf in self.leaves("").values() if leaf.fault)
             return Column.faulty(rows, Fault(0, "holds a list of dicts", rows, length * width))
         values = with_nan(self.values, self.missing)
-        return Column.of(values.reshape(rows, width, *values.shape[1:]))
+        lists = Column.of(values.reshape(rows, width, *values.shape[1:]))
+        return replace(lists, has_nulls=self.has_nulls or bool(self.missing.any()))
 
 
 def take(tree: Any, rows: Array | slice) -> Any:
@@ -164,7 +167,8 @@ def join(parts: Sequence[Column]) -> Column:
                 map(codes.__getitem__, part.labels), np.int64, len(part.labels)
             )
             values[at : at + len(part)] = renumbered[part.values]
-    return Column(values, missing, labels=None if model.labels is None else list(codes))
+    labels = None if model.labels is None else list(codes)
+    return Column(values, missing, labels=labels, has_nulls=any(p.has_nulls for p in parts))
 
 
 def _first_fault(filled: list[tuple[int, Column]]) -> Fault | None:

@@ -1,5 +1,7 @@
 """A field's arrays from its columns: what is left out, what is filled in, and what is refused."""
 
+import re
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from relive.formats.report import Report
 from relive.formats.tables.cells import Use, from_array, from_values, unlabelled
 from relive.formats.tables.columns import Array, Column, Table, common_dtype, with_nan
 from relive.formats.tables.manifest import MANIFEST_COLUMN
-from relive.formats.tables.mapping import ESSENTIAL, ORDERING, Selection
+from relive.formats.tables.mapping import ESSENTIAL, ORDERING, Selection, listed
 
 _VITAL = (*ESSENTIAL, "next_obs")
+_ROUNDED_ID = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+[1-9][0-9]")
 
 
 class FieldReader:
@@ -44,12 +47,18 @@ class FieldReader:
         if rows is not None:
             self._require(field, name, column.missing, rows)
         self._report.use(field, name)
+        if rounded := next(filter(_ROUNDED_ID.fullmatch, column.labels or ()), None):
+            self._report.note(
+                f"'{name}' has ids such as {rounded}, which a spreadsheet seems to have rounded. "
+                "Episodes whose ids became equal were joined. Save the column as text."
+            )
         if ORDERING.get(field) is Use.LABEL and column.labels is None:  # It was part of another.
             return from_array(column.values, Use.LABEL)
         return Column(column.values.reshape(-1), column.missing, labels=column.labels)
 
     def flag(self, field: str, selection: Selection, rows: Array) -> Array:
         values = self.single(field, selection).values
+        self._mention_short(selection.names[0])
         if len(odd := rows[((values != 0) & (values != 1))[rows]]):
             raise self._table.error(
                 odd[0],
@@ -117,6 +126,8 @@ class FieldReader:
             }
             if not key:
                 self._mention_empty(name, column.missing, rows, "0")
+                if field in _VITAL:
+                    self._mention_absent_keys(name, column, rows[~column.missing[rows]])
             return {child: value for child, value in children.items() if value is not None} or None
         if not key and field in ("action", "reward") and (nan := _all_nan(column.values)).any():
             if len(kept := rows[nan[rows]]):
@@ -126,6 +137,9 @@ class FieldReader:
                 values = column.values.copy()
                 values[nan] = 0
                 return _whole_again(values)
+        if column.has_nulls and len(holed := rows[_any_nan(column.values)[rows]]):
+            where = self._table.where(holed.min())
+            self._report.note(f"Nulls within the lists of '{name}' became NaN, first at {where}.")
         if key or not column.missing.any():
             return column.values
         if self._mention_empty(name, column.missing, rows, "NaN"):
@@ -142,11 +156,32 @@ class FieldReader:
             )
         return bool(len(empty))
 
+    def _mention_absent_keys(self, name: str, column: Column, rows: Array) -> None:
+        parts = column.leaves(name).items()
+        if sparse := [n for n, part in parts if not part.fault and part.missing[rows].any()]:
+            self._report.note(f"Keys that some rows lack became 0 there: {listed(sparse)}.")
+
     def _require(self, field: str, name: str, missing: Array, rows: Array) -> None:
         if missing.any() and len(empty := rows[missing[rows]]):
             self._refuse_short(empty)
             message = f"'{name}' is empty. Fill it in, delete the row, or {_ignore(field)}."
+            if field == "action" and empty.min() == 0 and len(empty) < len(rows):
+                message = (
+                    f"'{name}' is empty in the first row. If a row holds the action and the reward "
+                    "that led to its observation, move them up by one row. Otherwise fill it in, "
+                    f"or {_ignore(field)}."
+                )
             raise self._table.error(empty.min(), message)
+
+    def _mention_short(self, flag: str) -> None:
+        """Say if lines end just before a flag, as they would had any earlier cell been lost."""
+        short = np.array(self._table.short, np.int64)
+        for (_, before), (name, column) in pairwise(self._table.columns.items()):
+            if name == flag and len(cut := short[column.missing[short] & ~before.missing[short]]):
+                self._report.note(
+                    f"Lines that end before '{flag}' were read as false there: {len(cut):,}, the "
+                    f"first at {self._table.where(cut[0])}."
+                )
 
     def _refuse_short(self, empty: Array) -> None:
         if len(short := np.intersect1d(empty, np.array(self._table.short, np.int64))):
@@ -166,6 +201,10 @@ def _all_nan(values: Array) -> Array:
     if values.dtype.kind != "f" or not values.size:
         return np.zeros(len(values), bool)
     return np.isnan(values).all(axis=tuple(range(1, values.ndim)))  # type: ignore[return-value]
+
+
+def _any_nan(values: Array) -> Array:
+    return np.asarray((values != values).reshape(len(values), -1).any(axis=1))
 
 
 def _whole_again(values: Array) -> Array:

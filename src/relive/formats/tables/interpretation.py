@@ -34,6 +34,7 @@ def steps_of(table: Table, options: Options, report: Report) -> Steps:
     chosen, last_marker = _choose(table, options, report)
     with checks.minding_totals(table, chosen, rows, report):
         checks.mention_halves(table, chosen, report)
+        checks.mention_unfilled(table, chosen, report)
         return _steps(table, rows, chosen, last_marker, options, report)
 
 
@@ -85,7 +86,11 @@ def _steps(
     remedy = f'columns={{"done": "{last_marker}"}} and ' * is_rlds + "transitions=False"
     checks.mention_dropped(table, chosen, dropped, remedy, report)
     checks.mention_lagging(table, chosen, segments, report)
+    if step is None:
+        checks.mention_disorder(table, segments, report)
     values = _values(table, fields, chosen, segments, markers.needs_successor)
+    if "next_obs" in chosen:
+        checks.mention_resets(values, ends, report)
     checks.refuse_text(table, fields.texts, values, options)
     _count_ends(segments, flags if last is None else {**flags, last_marker: last}, report)
     values |= {"terminated": segments.terminated, "truncated": segments.truncated}

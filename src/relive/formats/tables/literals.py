@@ -13,8 +13,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"
 
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(map(str.lower, MISSING)),
-    **dict.fromkeys(["true", "t", "yes", "wahr", "vrai", "verdadero"], True),
-    **dict.fromkeys(["false", "f", "no", "falsch", "faux", "falso"], False),
+    **dict.fromkeys(["true", "np.true_", "t", "yes", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys(["false", "np.false_", "f", "no", "falsch", "faux", "falso"], False),
 }
 _NAMES = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "true": True, "false": False}
 _TO_ASCII = {0x2212: "-", **{wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}}
@@ -126,4 +126,6 @@ def _literal(node: ast.expr | None) -> Any:
             return _literal(value)
         case ast.Name(id=name) if name.lower() in _NAMES:
             return _NAMES[name.lower()]
+        case ast.Attribute(value=ast.Name(id="np"), attr="True_" | "False_" as name):
+            return name == "True_"
     raise ValueError

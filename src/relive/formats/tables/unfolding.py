@@ -59,6 +59,11 @@ def unfolded(table: Table, options: Options, report: Report) -> Table:
     if time_axis:
         lengths = _lengths(table, arrays, flags, width, has_final)
         report.leave_out("steps of padding", len(table) * width - int(lengths.sum()))
+        if flags is not None and _go_on_after_their_ends(flags, lengths):
+            report.note(
+                f"Steps follow the end flag in some rows of {table.name}, and were read as new "
+                "episodes. If they are padding, add an array 'lengths' or 'mask'."
+            )
     else:
         lengths = np.full(width, len(table))
     starts = np.append(0, np.cumsum(lengths)[:-1])
@@ -72,7 +77,8 @@ def unfolded(table: Table, options: Options, report: Report) -> Table:
             return replace(Column.nested(children, len(rows)), missing=column.missing[rows])
         values = unlabelled(column).values  # An id for each step was taken for one id of the row.
         if values.shape[1:2] in ((width,), (width + 1,)):
-            return Column(values[rows, places + later], column.missing[rows])
+            cells = values[rows, places + later]
+            return Column(cells, column.missing[rows], has_nulls=column.has_nulls)
         result = column.repeated(rows)
         if role in FLAGS and time_axis:  # A whole episode's flag is that of its last step.
             result.values[time != (0 if role == "start" else lengths[group] - 1)] = 0
@@ -139,6 +145,12 @@ def _lengths(
         rest = _ending(flags) | _ending(at_rest & ~flags)
         padding = after & (rest | ~after).all(axis=1, keepdims=True) | padding & ~flags
     return np.asarray(np.count_nonzero(~_ending(padding), axis=1))
+
+
+def _go_on_after_their_ends(flags: Array, lengths: Array) -> bool:
+    """Whether no row has two ends, as environments would, yet some keep steps after their one."""
+    ends = np.count_nonzero(flags & (np.arange(flags.shape[1]) < lengths[:, None]), axis=1)
+    return bool(ends.max() == 1 and (flags.argmax(axis=1) + 1 < lengths)[ends == 1].any())
 
 
 def _is_zero(arrays: list[Array]) -> Array:

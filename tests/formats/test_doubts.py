@@ -1,0 +1,135 @@
+"""Tables that look regular, and whose plain reading is wrong or in doubt."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import relive
+from tests.formats.support import lengths, read_steps, saved, transitions
+
+
+def advice(source):
+    return json.loads(re.search(r"columns=(\{.*?\})", read_steps(source)[1])[1])
+
+
+def test_nulls_within_lists_are_mentioned(tmp_path):
+    table = {"obs": [[1, 2], [3, None]], "action": [0, 1]}
+    lines = ['{"obs": [1, 2], "action": 0}'] * 5000 + ['{"obs": [3, null], "action": 1}']
+    sources = {
+        "row 1": pa.table(table),
+        "line 5001": saved(tmp_path, *lines, name="log.jsonl"),
+        "line 3": saved(tmp_path, "obs,action", '"[1, 2]",0', '"[3, None]",1'),
+    }
+    for where, source in sources.items():
+        assert re.search(f"lists of 'obs' became NaN, first at .*{where}", read_steps(source)[1])
+    assert read_steps(table | {"obs": [[1, 2], [3, np.nan]]})[1] == ""
+
+
+def test_nulls_in_the_action_of_a_final_observation_are_no_loss():
+    table = {"episode": [0, 0], "obs": [1, 2], "action": [[1, 2], [None, None]]}
+    assert read_steps(table)[1] == ""
+
+
+def test_keys_that_became_zero_are_mentioned():
+    table = {"obs": [{"x": 1, "y": 2}, {"x": 1, "y": None}], "action": [0, 1]}
+    assert read_steps(table)[1] == "Keys that some rows lack became 0 there: 'obs.y'."
+
+
+@pytest.mark.parametrize("name", ["seed", "run_id", "worker"])
+def test_runs_that_reuse_episode_ids_are_named(name):
+    table = {name: [0, 0, 1, 1], "episode": [0] * 4, "obs": [0, 1, 5, 6]}
+    assert transitions(table, columns=advice(table)) == "0>1T 5>6T"
+    assert read_steps(table | {"episode": [0, 0, 1, 1]})[1] == ""
+
+
+def test_the_parts_of_an_action_are_named():
+    table = {"obs": [0, 1], "action_steer": [1, 2], "action_gas": [3, 4], "action_prob": [1, 1]}
+    assert read_steps(table, columns=advice(table))[0]["action"] == [[1, 3], [2, 4]]
+
+
+def test_a_flag_with_a_short_name_is_named():
+    table = {"obs": [0, 1, 5, 6], "truncated": [0, 0, 0, 1], "term": [0, 1, 0, 0]}
+    assert advice(table) == {"terminated": "term"}
+
+
+def test_masks_beside_a_single_flag_are_named():
+    table = {"obs": [0, 5], "next_obs": [1, 6], "dones": [1, 1], "masks": [1, 0]}
+    assert "'masks' may say where or how episodes end" in read_steps(table)[1]
+    assert read_steps(table | {"timeouts": [1, 0]})[1] == ""
+
+
+def test_rows_that_were_sorted_by_another_column_are_mentioned():
+    table = {"episode": [0] * 3, "timestamp": [0.2, 0.0, 0.1], "obs": [2, 0, 1]}
+    assert transitions(table, columns=advice(table)) == "0>1 1>2T"
+    assert read_steps(table | {"timestamp": [0.0, 0.1, 0.2]})[1] == ""
+
+
+def test_the_unused_room_of_a_buffer_is_mentioned():
+    table = {"obs": [1, 2, 0, 0], "action": [1, 1, 0, 0], "done": [0, 1, 0, 0]}
+    assert "nothing but zeros" in read_steps(table)[1]
+    assert read_steps(table | {"obs": [1, 2, 0, 3]})[1] == ""
+
+
+def test_the_reset_rows_of_a_vector_environment_are_mentioned():
+    states = np.array([0, 1, 2, 10, 11, 12, 20, 21])[:, None] * [1, 2]
+    table = {"obs": states[:-1], "next_obs": states[1:], "done": [0, 1, 0, 0, 1, 0, 0]}
+    assert "resets of a vector" in read_steps(table | {"reward": [1, 1, 0, 1, 1, 0, 1]})[1]
+    assert read_steps(table | {"reward": [1] * 7})[1] == ""
+
+
+def test_padding_that_is_not_zero_is_mentioned():
+    table = {"obs": np.ones((2, 4, 3)), "dones": np.array([[0, 1, 0, 0], [0, 0, 0, 1]])}
+    table["actions"] = np.array([[1, 1, -1, -1], [1, 1, 1, 1]])
+    assert "If they are padding" in read_steps(table)[1]
+    assert "If they are padding" not in read_steps(table | {"lengths": np.array([2, 4])})[1]
+
+
+def test_ids_that_a_spreadsheet_rounded_are_mentioned(tmp_path):
+    path = saved(tmp_path, "episode,obs", "1.23457E+17,0", "1.23457E+17,1")
+    assert "seems to have rounded" in read_steps(path)[1]
+
+
+def test_a_line_that_ends_before_its_flag_is_mentioned(tmp_path):
+    path = saved(tmp_path, "obs,action,reward,done", "1,1,5,0", "2,5,0", "3,1,5,1")
+    assert re.search("end before 'done' .* line 3", read_steps(path)[1])
+    assert read_steps(saved(tmp_path, "obs,action,reward,done", "1,1,5,1", "2"))[1] == ""
+
+
+def test_a_log_that_begins_with_the_reset_is_not_told_to_delete_it():
+    table = {"episode": [0] * 3, "obs": [0, 1, 2], "action": [None, 1, 0], "reward": [None, 1, 1]}
+    with pytest.raises(relive.FormatError, match="move them up by one row"):
+        relive.read(table)
+
+
+@pytest.mark.parametrize(
+    "extents",
+    [
+        {"episode_ends": [2, 5]},
+        {"episode_ends": [1, 4]},
+        {"episode_starts": [0, 2]},
+        {"episode_ends": [2, 5], "done": [0] * 5},
+    ],
+)
+def test_episodes_by_their_first_or_last_rows(extents):
+    table = {"obs": np.arange(5), "next_obs": np.arange(5) + 1, "action": [1] * 5}
+    assert lengths(relive.read(table | extents)) == [2, 3]
+
+
+def test_words_that_could_be_flags_are_text_among_other_words(tmp_path):
+    path = saved(tmp_path, "obs,action", "1,F", "2,F", "3,F", "4,B")
+    assert read_steps(path, columns={"action": "action"})[0]["action"] == list("FFFB")
+
+
+def test_the_booleans_of_numpy_2(tmp_path):
+    path = saved(tmp_path, "obs,done", '"[np.True_, np.False_]",np.True_')
+    steps, _ = read_steps(path)
+    assert (steps["obs"], steps["terminated"]) == ([[True, False]], [True])
+
+
+def test_a_frame_saved_by_its_index(tmp_path):
+    pd.DataFrame({"episode": [0, 0], "obs": [3, 4]}).to_json(tmp_path / "a.json", orient="index")
+    assert transitions(tmp_path / "a.json") == "3>4T"
