@@ -133,3 +133,17 @@ def test_the_booleans_of_numpy_2(tmp_path):
 def test_a_frame_saved_by_its_index(tmp_path):
     pd.DataFrame({"episode": [0, 0], "obs": [3, 4]}).to_json(tmp_path / "a.json", orient="index")
     assert transitions(tmp_path / "a.json") == "3>4T"
+
+
+@pytest.mark.parametrize(("key", "role"), [("dones", "done"), ("episode_id", "episode")])
+def test_a_key_of_columns_that_ends_no_episode_is_named(key, role):
+    table = {"obs": [0, 1, 5, 6], "x": [0, 0, 1, 1]}
+    assert f"call it '{role}'" in read_steps(table, columns={key: "x"})[1]
+    assert read_steps(table, columns={key: "x", role: None})[1] == ""
+
+
+def test_a_written_file_may_be_sorted_another_way(tmp_path):
+    relive.write(relive.read({"episode": [0] * 3, "obs": [3, 4, 5]}), tmp_path / "log.csv")
+    header, *rows = (tmp_path / "log.csv").read_text().splitlines()
+    steps, warning = read_steps(saved(tmp_path, header, *reversed(rows)))
+    assert (steps["next_obs"], "relive" in steps, warning) == ([4, 5], False, "")

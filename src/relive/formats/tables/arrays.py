@@ -85,7 +85,7 @@ def _role(path: KeyPath, mapping: ColumnMapping) -> str | None:
 
 
 def _episode_ids(name: str, column: Column, rows: int) -> Column | None:
-    """Each row's episode, if `column` has the episodes' lengths, ends or starts, which cover `rows`."""
+    """Each row's episode, if `column` has episodes' lengths, ends or starts that cover `rows`."""
     values, match = column.values, _EXTENTS.fullmatch(key_of(name))
     if not match or values.ndim != 1 or values.dtype.kind not in "iu":
         return None

@@ -103,6 +103,18 @@ def mention_look_alikes(
         )
 
 
+def mention_misnamed(used: Mapping[str, Selection], options: Options, report: Report) -> None:
+    """Say if `columns=` has a key such as "dones", which makes a plain field and ends nothing."""
+    given = options.mapping.given
+    for field in given:
+        role = usual_role(field)
+        if role in (*FLAGS, "episode") and field in used and role not in {*used, *given}:
+            report.note(
+                f"'{field}' in columns= is a plain field, and ends no episode. If it should, "
+                f"call it '{role}'."
+            )
+
+
 def _likely_role(
     name: str, column: Column, has_ends: bool, used: Mapping[str, Selection]
 ) -> str | None:

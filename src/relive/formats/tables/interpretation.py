@@ -13,6 +13,7 @@ from relive.formats.tables import boundaries, checks, layouts
 from relive.formats.tables.columns import Array, Table, take
 from relive.formats.tables.fields import FieldReader, matched
 from relive.formats.tables.loading import Steps
+from relive.formats.tables.manifest import is_manifest
 from relive.formats.tables.mapping import (
     ESSENTIAL,
     FLAGS,
@@ -109,9 +110,10 @@ def _choose(table: Table, options: Options, report: Report) -> tuple[dict[str, S
             * checks.has_messages(table)
         )
     last_marker = _last_marker(chosen, others, report)
-    others = [name for name in others if name != last_marker]
+    others = [name for name in others if name != last_marker and not is_manifest(table, name)]
     has_ends = bool(table.by_episode or last_marker or chosen.keys() & {*FLAGS, "episode"})
     checks.mention_look_alikes(table, others, chosen, has_ends, options, report)
+    checks.mention_misnamed(chosen, options, report)
     recased = any(name != name.lower() for selection in chosen.values() for name in selection.names)
     for name in others:
         field = re.sub(r"\s+", "_", name.strip().lower()) if recased else name.strip()

@@ -81,6 +81,12 @@ def mapping_for(text: str | None, origin: object, mapping: ColumnMapping) -> Col
     return mapping.keeping(name for kept in fields if kept.is_encoded for name in kept.columns)
 
 
+def is_manifest(table: Table, name: str) -> bool:
+    """Whether this column holds a manifest below the first row, where sorting has moved it."""
+    keys = table.columns[name].children or {}
+    return name == MANIFEST_COLUMN and {"format", "version", "fields"} <= keys.keys()
+
+
 def _parsed(text: str, origin: object) -> Manifest:
     try:
         body = json.loads(text)
