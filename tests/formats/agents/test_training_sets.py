@@ -272,3 +272,13 @@ def test_what_version_1_wrote_plainly_is_no_wrapper(tmp_path):
         save(tmp_path / "old.jsonl", {"relive": 1, "task": "t", "steps": steps})
     )
     assert episode.steps == [{"x": [{"$bytes": "AA=="}], "y": {"$image": float("inf")}}]
+
+
+def test_a_pair_that_the_first_release_stored_under_two_tasks_is_not_added_again(tmp_path):
+    path = save(tmp_path / "pair.jsonl", {"chosen": chat("q", "a"), "rejected": chat("r", "b")})
+
+    def as_released(episode):
+        return {**episode, "group": None, "task": episode["steps"][0]["content"]}
+
+    store = relive.read(path, transform=as_released)
+    assert len(relive.read(path, into=store)) == 2

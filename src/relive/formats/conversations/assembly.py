@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import xxhash
 
@@ -20,9 +20,6 @@ from relive.formats.conversations.chat import (
 )
 from relive.formats.conversations.entries import ImportState, Json
 from relive.formats.report import Report
-
-if TYPE_CHECKING:
-    from relive.episodes import Episode
 
 UNHASHED = "unhashed"
 """Where in an episode a reader puts the fields and tags that its id does not depend on."""
@@ -74,13 +71,6 @@ def with_prompt(episode: Json, length: int) -> Json:
     if first_reply(episode["steps"]) >= length:
         return episode
     return {**episode, UNHASHED: episode.get(UNHASHED, {}) | {PROMPT_STEPS: length}}
-
-
-def pairing_of(episode: "Episode") -> tuple[Any, ...]:
-    """What the episodes that may be a chosen and a rejected one have in common."""
-    if episode.group is None:
-        return "task", episode.task
-    return "group", episode.group, label_of(episode.tags.get(PAIR))
 
 
 def _usual_step(step: Step, state: ImportState) -> Step:

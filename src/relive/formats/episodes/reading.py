@@ -12,7 +12,7 @@ import xxhash
 
 from relive.errors import ArgumentError, FormatError
 from relive.formats.agents import atif, aworld, native, parquet, records
-from relive.formats.conversations.assembly import PAIR, UNHASHED, pairing_of, short_hash, without
+from relive.formats.conversations.assembly import PAIR, UNHASHED, label_of, short_hash, without
 from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json, Records
 from relive.formats.conversations.plain import to_plain
 from relive.formats.episodes import rows
@@ -167,7 +167,8 @@ class _Ids:
             unhashed = [name | without(more, PAIR) for more in unhashed]
         # An id does not depend on what is unhashed, so the store may hold it with other values.
         held = [episode for id in ids if (episode := self._state.held(id))]
-        if len(held) == len(ids) and len({pairing_of(episode) for episode in held}) == 1:
+        pairs = {(episode.group, label_of(episode.tags.get(PAIR))) for episode in held}
+        if len(held) == len(ids) and len(pairs) == 1:
             self._state.known += len(ids)
             return []
         mark = short_hash(ascii(unhashed))

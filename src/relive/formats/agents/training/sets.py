@@ -13,7 +13,7 @@ from relive.errors import ArgumentError, NotEnoughData
 from relive.formats.agents import parquet
 from relive.formats.agents.training import loadable
 from relive.formats.agents.training.content import Renderer, count_other_media, images_beside
-from relive.formats.conversations.assembly import PROMPT_STEPS, pairing_of, tool_schemas
+from relive.formats.conversations.assembly import PAIR, PROMPT_STEPS, label_of, tool_schemas
 from relive.formats.conversations.chat import (
     Message,
     Turn,
@@ -112,7 +112,10 @@ def _dpo(episodes: ExportedEpisodes, report: Report) -> Iterator[Json]:
         if len(conversations) > 1:
             report.leave_out("episodes of several conversations")
         elif conversations:
-            groups[pairing_of(episode)].append(_attempt(episode, conversations[0]))
+            key = ("task", episode.task) if episode.group is None else ("group", episode.group)
+            groups[key, label_of(episode.tags.get(PAIR))].append(
+                _attempt(episode, conversations[0])
+            )
     for attempts in groups.values():
         pair = _pair(attempts, report)
         best, worst = (episodes.store.get(attempt.id) for attempt in pair) if pair else (None, None)
