@@ -147,3 +147,10 @@ def test_a_written_file_may_be_sorted_another_way(tmp_path):
     header, *rows = (tmp_path / "log.csv").read_text().splitlines()
     steps, warning = read_steps(saved(tmp_path, header, *reversed(rows)))
     assert (steps["next_obs"], "relive" in steps, warning) == ([4, 5], False, "")
+
+
+def test_a_decimal_comma_may_first_come_far_down(tmp_path):
+    lines = ["obs;action;reward", *["1000;1;0"] * 9000, "7;1;0,5"]
+    assert read_steps(saved(tmp_path, *lines))[0]["reward"][-1] == 0.5
+    with pytest.raises(relive.FormatError, match="line 9003"):  # 1.250 has been read as 1.25.
+        relive.read(saved(tmp_path, lines[0], "1.250;1;0", *lines[1:]))

@@ -16,7 +16,7 @@ from relive.formats.probe import Probe
 from relive.formats.report import Report
 from relive.formats.steps.csv.blocks import split_regular
 from relive.formats.tables.arrow import column_of
-from relive.formats.tables.cells import from_values
+from relive.formats.tables.cells import Use, from_values
 from relive.formats.tables.columns import Table
 from relive.formats.tables.dialect import (
     SAMPLE_SIZE,
@@ -25,6 +25,7 @@ from relive.formats.tables.dialect import (
     long_cells,
     too_long,
 )
+from relive.formats.tables.literals import decimal_mark
 from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, mapping_for
 from relive.formats.tables.mapping import ColumnMapping
 from relive.formats.tables.options import Options
@@ -63,6 +64,7 @@ class _Reader:
         self._names = [name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)]
         self._mapping, self._uses = mapping, [mapping.use(name) for name in self._names]
         self._faulty: set[str] = set()
+        self._is_mark_open = dialect.mark is None and dialect.separator != ","
         seen: set[str] = set()
         for name in self._names:
             if name in seen:
@@ -85,6 +87,7 @@ class _Reader:
             while text := file.read(size):
                 if len(rest := file.readline(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
                     raise too_long(self._source, self._line)
+                self._is_mark_open &= "." not in text and "." not in rest
                 yield text + rest
                 size = _block_size(len(self._names))
 
@@ -106,6 +109,9 @@ class _Reader:
     def _carefully(self, text: str, following: Iterator[str]) -> Table:
         rows, numbers, short = self._split(text, following)
         cells: list[Any] = list(zip(*rows, strict=True)) or [()] * len(self._names)
+        if self._is_mark_open and not self._dialect.mark:  # All numbers so far were whole.
+            values = (c for c, use in zip(cells, self._uses, strict=True) if use is Use.VALUE)
+            self._dialect.mark = decimal_mark(chain.from_iterable(values))
         manifest = None
         if rows and self._names[-1] == MANIFEST_COLUMN and rows[0][-1].startswith(MANIFEST_START):
             manifest, cells[-1] = rows[0][-1], [None] * len(rows)
