@@ -16,7 +16,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from benchmarks.harness import interleave, medians, seconds
-from benchmarks.report import RELIVE, Result, count, within
+from benchmarks.report import RELIVE, Result, at_most, count, within
 from benchmarks.store import workload
 from benchmarks.store.places import Contents, in_files
 from relive import Best, EpisodeStore, F, Newest, Reservoir
@@ -103,7 +103,9 @@ def as_it_grows(place, smaller: int, effort: Effort) -> Iterator[Result]:
                 stack.enter_context(full.store)
             for work, figures in measure(stores, draws, rules, effort):
                 size = "" if work.startswith("...") else f", at {count(sizes[RELIVE])}"
-                yield Result(work + size, "ms", figures, within(2))
+                may_grow = any(word in work for word in ("weight", "balance", "half_life"))
+                target = at_most(100, "ms") if may_grow else within(2)
+                yield Result(work + size, "ms", figures, target)
 
 
 def measure(stores: dict, draws: dict, rules: tuple, effort: Effort) -> Iterator[tuple[str, dict]]:

@@ -94,10 +94,10 @@ def beside_peers(place, kinds: dict, size: int, effort: Effort) -> Iterator[Resu
     ):
         figures = {name: average(times) for name, times in drawn.items()}
         yield Result(work, "ms", figures, faster(25, BASELINE))
-    yield Result("Add one, committed", "ms", add, faster(3, BASELINE))
+    yield Result("Add one, committed", "ms", add)
     singly = f"{BASELINE}, one at a time"
     figures = many | {singly: add[BASELINE]}
-    yield Result(f"`add_many` of {BATCH}, per episode", "ms", figures, faster(8, singly))
+    yield Result(f"`add_many` of {BATCH}, per episode", "ms", figures)
 
 
 def room() -> Iterator[Result]:

@@ -91,3 +91,13 @@ def test_an_image_whose_file_has_closed_is_refused_by_its_path(tmp_path):
         pass
     with pytest.raises(FieldError, match=r"steps\[0\]\.screen is an image that cannot be read"):
         EpisodeStore().add(task="t", steps=[{"screen": image}])
+
+
+def test_a_search_of_all_text_does_not_read_a_screenshot(store):
+    url = "data:image/png;base64," + base64.b64encode(png(0)).decode()
+    word = url[100:103]
+    store.add(id="shot", task="t", steps=[{"content": [{"image_url": {"url": url}}], "url": url}])
+    store.add(id="said", task="t", steps=[{"content": f"a {word}"}])
+    for where in (F.steps.contains(word), F.steps.content.contains(word)):
+        assert [episode.id for episode in store.iterate(where)] == ["said"]
+    assert store.count(F.steps.url.contains("image/png")) == 1

@@ -97,6 +97,25 @@ def test_half_life_is_exact_over_many_versions(store, oldest_first):
     assert_drawn_in_proportion([min((199 - version) // 10, 5) for version in drawn], weights)
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("unversioned", [0, 50])
+def test_half_life_is_exact_where_old_versions_are_passed_over(grouped, unversioned):
+    store = EpisodeStore(seed=0)
+    versions = [None if 900 <= n < 900 + unversioned else n // 100 for n in range(20_000)]
+    store.add_many({"task": n // 2, "version": version} for n, version in enumerate(versions))
+
+    def draw():
+        if grouped:
+            return [group.episodes[0] for group in store.sample_groups(4, half_life=1)]
+        return store.sample(4, half_life=1)
+
+    ages = [
+        None if e.version is None else min(199 - e.version, 5) for _ in range(250) for e in draw()
+    ]
+    weights = totals((min(age, 5), 100 * 0.5**age) for age in range(200))
+    assert_drawn_in_proportion(ages, weights | ({None: unversioned} if unversioned else {}))
+
+
 @pytest.mark.parametrize("options", [{}, {"weight": "quality"}, {"half_life": 1}])
 def test_scattered_matches_are_drawn_evenly_through_their_index(options):
     store = EpisodeStore(seed=0)

@@ -71,14 +71,19 @@ class _Groups(Population):
 
     def accepted(self, candidates: int) -> list[int]:
         selection = self.selection
-        drawn = self.rng.integers(self._ids.start, self._ids.stop, candidates).tolist()
-        query = _with_a_match(selection.shape, True)
-        found = sorted(selection.tx.column(query, **selection.values, listed=drawn))
-        hits = list(filter(set(found).__contains__, drawn))
+        drawn = self.rng.integers(self._ids.start, self._ids.stop, candidates)
+        luck, values = None, selection.values | {"listed": drawn.tolist()}
+        if self._decay:
+            luck = self.rng.random(candidates)
+            values["first"] = max(values["first"], self._decay.first_to_beat(luck))
+        found = sorted(selection.tx.column(_with_a_match(selection.shape, True), **values))
+        is_hit = np.isin(drawn, found)
+        hits: list[int] = drawn[is_hit].tolist()
         log_weights = self._log_weights(found, few=True)
         if log_weights is None:
             return hits
-        return self.kept(hits, log_weights[np.searchsorted(found, hits)] - math.log2(self._bound))
+        log_chances = log_weights[np.searchsorted(found, hits)] - math.log2(self._bound)
+        return self.kept(hits, log_chances, None if luck is None else luck[is_hit])
 
     def listing(self) -> tuple[list[int], Floats | None]:
         selection, request = self.selection, self._request

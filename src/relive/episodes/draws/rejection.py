@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
+from relive.episodes.filters.fields import VERSION
 from relive.episodes.filters.selection import Selection
 
 Floats = NDArray[np.float64]
@@ -73,8 +75,9 @@ class Population(ABC):
             self._effort = candidates
         return self.cost_of_listing() > candidates
 
-    def kept(self, items: Sequence[int], log_chances: Floats) -> list[int]:
-        lucky = self.rng.random(len(items)) < np.exp2(log_chances)
+    def kept(self, items: Sequence[int], log_chances: Floats, luck: Floats | None) -> list[int]:
+        """Those whose chance beats their `luck`, a random number that may be drawn beforehand."""
+        lucky = (self.rng.random(len(items)) if luck is None else luck) < np.exp2(log_chances)
         return [item for item, keep in zip(items, lucky, strict=True) if keep]
 
 
@@ -92,7 +95,19 @@ class Decay:
     """Halves a weight for each `half_life` versions behind the newest; no version counts as it."""
 
     def __init__(self, selection: Selection, half_life: float) -> None:
-        self._half_life, self._newest = half_life, indexes.newest_version(selection.tx)
+        self._tx, self._half_life = selection.tx, half_life
+        self._newest = indexes.newest_version(self._tx)
+
+    def first_to_beat(self, luck: Floats) -> int:
+        """A `seq` before which no weight beats any `luck`, so that SQL need not look there."""
+        age, limit = -self._half_life * math.log2(luck.min() or 1e-300), len(luck) // 16
+        if not age < MAX_INTEGER or not limit:
+            return 0
+        oldest = max(self._newest - math.ceil(age), -MAX_INTEGER)
+        runs = indexes.runs(self._tx, VERSION, oldest, MAX_INTEGER, limit)
+        if len(runs) == limit or self._newest == MAX_INTEGER:
+            return 0
+        return min([*(run.first for run in runs), *indexes.first_unversioned(self._tx)], default=0)
 
     def log_weights(self, versions: Sequence[int | None]) -> Floats:
         ages = [0 if version is None else self._newest - version for version in versions]

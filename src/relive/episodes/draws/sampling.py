@@ -67,12 +67,18 @@ class Episodes(Population):
             drawn = self.rng.integers(selection.span.start, selection.span.stop, candidates)
         else:
             drawn = self.rng.choice(pool, candidates if len(pool) else 0)
-        found = {row[0]: row for row in _rows(selection, self._weight or FINISHED, drawn)}
-        hits = [seq for seq in drawn.tolist() if seq in found]
+        luck, hopeful = None, drawn
+        if self._decay and len(drawn):
+            luck = self.rng.random(len(drawn))
+            hopeful = drawn[drawn >= self._decay.first_to_beat(luck)]
+        found = {row[0]: row for row in _rows(selection, self._weight or FINISHED, hopeful)}
+        is_hit = np.array([seq in found for seq in drawn.tolist()], bool)
+        hits: list[int] = drawn[is_hit].tolist()
         log_weights = self._log_weights([found[seq] for seq in hits])
         if log_weights is None:
             return hits
-        return self.kept(hits, log_weights - math.log2(self._bound))
+        log_chances = log_weights - math.log2(self._bound)
+        return self.kept(hits, log_chances, None if luck is None else luck[is_hit])
 
     def listing(self) -> tuple[list[int], Floats | None]:
         rows = _rows(self.selection, self._weight or FINISHED)
@@ -120,8 +126,13 @@ def _values(selection: Selection, field: Field) -> list[Any]:
         low, high = numbers if column else (b"", keys.ABSENT)
         runs = indexes.runs(selection.tx, field, low, high, limit)
         if len(runs) < limit and all(column or keys.shortened(it.value) is it.value for it in runs):
-            lacking = selection.having(field, None).for_listing().rows(limit=1)
-            return [run.value for run in runs] + [None] * len(lacking)
+            values = [run.value for run in runs]
+            if (
+                not column
+                and indexes.count_holders(selection.tx, field) == selection.tx.state.episodes
+            ):
+                return values
+            return values + [None] * len(selection.having(field, None).for_listing().rows(limit=1))
     return list(dict.fromkeys(row[1] for row in selection.for_listing().rows(field)))
 
 

@@ -17,6 +17,7 @@ from relive.episodes.filters.fields import field_of
 Predicate = Callable[[Episode, Any], bool]
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_DATA_URL = re.compile(r"data:[\w/+.-]*;base64,")  # A screenshot holds every short word.
 _KINDS: dict[type, type] = {bool: bool, int: float, float: float, str: str}
 
 
@@ -124,6 +125,8 @@ def _kind(value: Any) -> type | None:
 
 def _contains(text: str, fold: bool, value: Any) -> bool:
     """Text in a list must equal `text`, as for Python's `in`. Anything else is searched."""
+    if type(value) is str:
+        return text in (value.casefold() if fold else value)
     if type(value) is np.ndarray and value.dtype.kind == "U":
         value = value.tolist()
     if type(value) is not list:
@@ -137,7 +140,7 @@ def _search(values: list[Any], text: str, fold: bool) -> bool:
     for value in values:
         kind = type(value)
         if kind is str:
-            if text in (value.casefold() if fold else value):
+            if text in (value.casefold() if fold else value) and not _DATA_URL.match(value):
                 return True
         elif kind is dict:
             values += value.values()

@@ -1,4 +1,4 @@
-"""Questions that an index answers alone, at a cost that does not grow with the store."""
+"""Questions that an index answers alone, most at a cost that does not grow with the store."""
 
 from typing import Any, NamedTuple
 
@@ -132,6 +132,18 @@ def newest_version(tx: Transaction) -> int:
     return extremes(tx, VERSION)[1] or 0
 
 
+_FIRST_UNVERSIONED = Statement(
+    sa.select(episodes.c.seq)
+    .where(episodes.c.version.is_(None))
+    .order_by(episodes.c.version, episodes.c.seq)
+    .limit(constant(1))
+)
+
+
+def first_unversioned(tx: Transaction) -> list[int]:
+    return tx.column(_FIRST_UNVERSIONED)
+
+
 def _label_names() -> Query:
     def after(name: Expression) -> Expression:
         label = labels.alias()
@@ -153,6 +165,7 @@ _HOLDERS = Statement(
         .order_by(labels.c.key.desc(), labels.c.episode.desc())
     )
 )
+_HOLDER_COUNT = Statement(sa.select(sa.func.count()).where(labels.c.name == param("name", Bytes)))
 _STEP_KEYS = Statement(sa.select(step_key_table.c.name).order_by(step_key_table.c.name))
 _STEP_KEY = Statement(
     sa.select(step_key_table).where(step_key_table.c.name == param("name", Bytes))
@@ -172,6 +185,10 @@ def has_name(tx: Transaction, field: Field) -> bool:
     if field.kind == "step":
         return bool(tx.rows(_STEP_KEY, name=keys.text(field.name)))
     return bool(_holders(tx, field.name, b"", keys.ABSENT, 1))
+
+
+def count_holders(tx: Transaction, label: Field) -> int:
+    return int(tx.value(_HOLDER_COUNT, name=keys.text(label.name)))
 
 
 def list_holders(tx: Transaction, tag: str, limit: int) -> list[int]:
