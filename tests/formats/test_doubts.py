@@ -154,3 +154,21 @@ def test_a_decimal_comma_may_first_come_far_down(tmp_path):
     assert read_steps(saved(tmp_path, *lines))[0]["reward"][-1] == 0.5
     with pytest.raises(relive.FormatError, match="line 9003"):  # 1.250 has been read as 1.25.
         relive.read(saved(tmp_path, lines[0], "1.250;1;0", *lines[1:]))
+
+
+def test_a_log_whose_step_makes_no_groups_says_so(tmp_path):
+    record = {"prompt": "Tea?", "completion": "Yes.", "reward": 1, "step": 3}
+    path = saved(tmp_path, json.dumps(record), name="log.jsonl")
+    assert "compared across steps" in str(relive.read_with_report(path)[1])
+    assert [e.version for e in relive.read(path, columns={"version": "step"}).iterate()] == [3]
+
+
+@pytest.mark.parametrize("format", [None, "trl"])
+def test_a_misspelt_name_for_a_log_is_corrected(tmp_path, format):
+    path = saved(tmp_path, '{"prompt": "Tea?", "completion": "Yes.", "x": 1}', name="log.jsonl")
+    with pytest.raises(
+        relive.ArgumentError, match="'rewards', which an agent's log calls 'reward'"
+    ):
+        relive.read(path, format=format, columns={"rewards": "x"})
+    table = saved(tmp_path, "obs,reward,x", "1,2,3")
+    assert read_steps(table, columns={"rewards": "x"})[0]["rewards"] == [3]

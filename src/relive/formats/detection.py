@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from relive.errors import ArgumentError, FormatError
-from relive.formats.episodes.accounting import log_columns
+from relive.formats.episodes.accounting import log_columns, spelt_for_logs
 from relive.formats.episodes.reading import detect, unknown_log
 from relive.formats.files.sources import Source, find_sources
 from relive.formats.probe import Probe
@@ -102,7 +102,7 @@ def _identify(probe: Probe, format: str | None, mapping: ColumnMapping) -> tuple
 
 def _log_format(probe: Probe, mapping: ColumnMapping) -> str | None:
     """The format of an agent's log. `columns=` with a name that only steps have rules one out."""
-    columns = log_columns(mapping.given)
+    columns = log_columns({spelt_for_logs(name): keys for name, keys in mapping.given.items()})
     if columns is None or probe.carrier in ("folder", "hdf5"):
         return None
     format = detect(probe, columns)

@@ -16,7 +16,7 @@ from relive.formats import outcome
 from relive.formats.conversations.entries import ImportState
 from relive.formats.detection import Found, Kind, find
 from relive.formats.episodes import loading as episode_loading
-from relive.formats.episodes.accounting import log_columns
+from relive.formats.episodes.accounting import log_columns, spelt_for_logs
 from relive.formats.episodes.reading import read_episodes
 from relive.formats.files import progress
 from relive.formats.registry import EPISODE_FORMATS, STEP_FORMATS
@@ -237,6 +237,12 @@ def _untransformed(
     stored = stored_kind(path)
     found = None if stored else find(path, format, options.mapping, report)
     columns = log_columns(options.mapping.given)
+    for name in options.mapping.given if found and found.kind == "episodes" else ():
+        if (meant := spelt_for_logs(name)) != name:
+            raise ArgumentError(
+                f"columns= has {name!r}, which an agent's log calls {meant!r}. Use that name or, "
+                'to read the source as steps, pass format="table".'
+            )
     only_for_steps = columns is None or options.time_limit is not None or not options.episodic
     if options.given if found is None else found.kind == "episodes" and only_for_steps:
         raise ArgumentError(

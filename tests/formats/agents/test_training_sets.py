@@ -282,3 +282,21 @@ def test_a_pair_that_the_first_release_stored_under_two_tasks_is_not_added_again
 
     store = relive.read(path, transform=as_released)
     assert len(relive.read(path, into=store)) == 2
+
+
+def test_replies_within_a_prompt_are_not_imitated_in_silence(export):
+    assert "imitated too: 1" in export("sft", {"prompt": [ASKED, REPLY, TEA], "completion": "x"})[1]
+    assert export("sft", {"prompt": [TEA], "completion": "x"})[1] == ""
+
+
+def test_a_thought_is_reasoning_unless_the_reply_repeats_it(export):
+    for thought, more in {"Hm.": {"reasoning_content": "Hm."}, REPLY["content"]: {}}.items():
+        record = {"messages": [ASKED, REPLY | {"thought": thought}]}
+        assert export("sft", record) == ([{"messages": [ASKED, REPLY | more]}], "")
+
+
+@pytest.mark.parametrize("format", ["sft", "kto"])
+def test_the_loss_mask_of_a_record_is_mentioned(export, format):
+    record = {"messages": [ASKED, REPLY], "success": True}
+    assert "'loss_mask' was not applied" in export(format, record | {"loss_mask": [1, 0]})[1]
+    assert export(format, record | {"loss_mask": [1, 1]})[1] == ""

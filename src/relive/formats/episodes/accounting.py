@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from relive.errors import FormatError
-from relive.formats.conversations.assembly import USUAL_KEYS, reward_of
+from relive.formats.conversations.assembly import USUAL_KEYS, reward_of, whole_of
 from relive.formats.conversations.chat import text_of
 from relive.formats.conversations.entries import EpisodeFormat, Json
 from relive.formats.conversations.messages import holds_message
@@ -29,6 +30,11 @@ def log_columns(given: Mapping[str, list[str]]) -> dict[str, str] | None:
     if all(name in _NAMES and len(keys) == 1 for name, keys in given.items()):
         return {name: keys[0] for name, keys in given.items()}
     return None
+
+
+def spelt_for_logs(name: str) -> str:
+    """The name in a log's `columns=` that `name` is a misspelling of, or else `name`."""
+    return next(iter(get_close_matches(name.lower(), _NAMES, 1, 0.8)), name)
 
 
 class KeyMapping:
@@ -107,6 +113,17 @@ class Accountant:
                     f"{key!r} was kept as a tag. If the record is a pair, name its sides, as in "
                     f'columns={{"chosen": "{chosen}", "rejected": "{key}"}}.'
                 )
+        is_ungrouped = episode["group"] is None and episode["version"] is None
+        if (
+            is_ungrouped
+            and not all(lacks[:2])
+            and whole_of(episode["tags"].get("step")) is not None
+        ):
+            self._report.note(
+                "'step' was kept as a tag, so a task's attempts are compared across steps. If it "
+                'is the training step, pass columns={"version": "step"}, and give each step and '
+                "task a group with transform=."
+            )
         for key, name in self._missed(episode):
             self._report.note(
                 f"{key!r:.80} was kept as a tag. If it is the {name}, pass "

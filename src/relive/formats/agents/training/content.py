@@ -84,6 +84,10 @@ class Renderer:
                 "Some prompts have been through a chat template, as verl's have, and a trainer "
                 "will apply it again. Take it off with transform= when you read them."
             )
+        if turn.role == "assistant" and isinstance(thought := turn.step.get("thought"), str):
+            said = (text, message.get("reasoning_content", ""))  # SWE-agent's repeats the text.
+            if not any(thought.strip() in other for other in said):
+                _add_reasoning(message, thought)
         if turn.role == "assistant" and turn.is_chat:
             unknown = _count_calls(turn.step) - len(message.get("tool_calls", ()))
             self._report.leave_out("tool calls in a form that relive does not know", unknown)
@@ -140,9 +144,8 @@ class Renderer:
         for part in content:
             kind = _kind_of(part)
             if kind in _THOUGHTS and not part.get("redacted") and turn.role == "assistant":
-                thought = text_of(part.get(kind, part.get("text", part.get("value"))))
-                earlier = message.get("reasoning_content")
-                message["reasoning_content"] = f"{earlier}\n\n{thought}" if earlier else thought
+                thought = part.get(kind, part.get("text", part.get("value")))
+                _add_reasoning(message, text_of(thought))
             elif "image" in kind and "call" not in kind:
                 yield _Image(_image_in(part), f"[{kind}]")
             elif (said := _text_in(part)) is not None:
@@ -162,6 +165,11 @@ class Renderer:
         else:
             self._report.note(f"In prompts and tools' results, {name} are written as JSON.")
             yield from _value_parts(part, text_of(part))
+
+
+def _add_reasoning(message: Message, thought: str) -> None:
+    earlier = message.get("reasoning_content")
+    message["reasoning_content"] = f"{earlier}\n\n{thought}" if earlier else thought
 
 
 def _value_parts(value: Any, text: str) -> list[str | _Image]:

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from relive.errors import ArgumentError, NotEnoughData
@@ -36,10 +37,13 @@ def _sft(episodes: ExportedEpisodes, report: Report, images: bool = False) -> It
     """Every conversation that has a reply."""
     if not isinstance(images, bool):
         raise ArgumentError(f"images must be True or False, not {images!r:.60}.")
-    failures = 0
+    failures = prompted = 0
     for episode in episodes:
         conversations = _conversations(episode, report)
         failures += bool(conversations) and episode.success is False
+        # A preference labels a conversation, and it is usual to imitate a good one whole.
+        is_preference = episode.reward is None and episode.success is not None
+        prompted += bool(conversations) and PROMPT_STEPS in episode.tags and not is_preference
         for turns in conversations:
             renderer = Renderer(report, images_beside(episode.tags), keeps_images=images)
             messages = renderer.targets(turns)
@@ -52,6 +56,11 @@ def _sft(episodes: ExportedEpisodes, report: Report, images: bool = False) -> It
         report.note(
             f"Episodes that failed are among those to imitate: {failures:,}. "
             'The filter "success == True" leaves them out.'
+        )
+    if prompted:
+        report.note(
+            f"Episodes whose prompt has replies of its own, which are imitated too: {prompted:,}. "
+            f"Their tag '{PROMPT_STEPS}' says where the prompt ends."
         )
 
 
@@ -188,6 +197,11 @@ def _conversations(episode: "Episode", report: Report) -> list[list[Turn]]:
         report.leave_out("unfinished episodes")
         return []
     count_other_media(episode.tags, report)
+    if isinstance(mask := episode.tags.get("loss_mask"), list | np.ndarray) and 0 in mask:
+        report.note(
+            "The tag 'loss_mask' was not applied. To leave a reply out, give its step a 'weight' "
+            "of 0."
+        )
     mute = (step for step in episode.steps if "role" in step and not has_content(step))
     report.leave_out("messages without content", sum(not messages_of([step]) for step in mute))
     found = _answered(episode)
