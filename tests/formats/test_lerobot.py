@@ -406,3 +406,29 @@ def test_a_download_without_rows_says_so(tmp_path):
     shutil.rmtree(data_set(tmp_path) / "data")
     with pytest.raises(FormatError, match="no rows on disk"):
         read(tmp_path)
+
+
+@VERSIONS
+def test_a_download_without_its_description_says_so(tmp_path, version):
+    (data_set(tmp_path, version, cameras=()) / "meta/info.json").unlink()
+    with pytest.raises(FormatError, match=r"without its 'meta/info\.json'"):
+        read(tmp_path)
+    buffer, report = relive.read_with_report(tmp_path)
+    assert lengths(buffer) == [4, 6, 3]
+    assert "without its 'meta/info.json'" in str(report)
+
+
+def test_a_video_of_another_size_is_named(tmp_path):
+    root = data_set(tmp_path, cameras=[TOP])
+    encode(video(root, TOP, 1), [picture(row)[:32] for row in range(4)])
+    with pytest.raises(relive.FieldError, match=r"file-001\.mp4: 'obs\.images\.top'"):
+        read(root)
+
+
+def test_an_empty_buffer_takes_the_rate_and_says_that_its_frames_are_raw(tmp_path):
+    root = data_set(tmp_path, cameras=[TOP])
+    buffer, said = read(root, into=relive.ReplayBuffer(99))
+    assert "'obs.images.top' were stored raw" in said
+    assert buffer.metadata["fps"] == 10
+    fields = {"obs.images.top": relive.Field(compress="jpeg")}
+    assert read(root, into=relive.ReplayBuffer(99, fields=fields))[1] == ""

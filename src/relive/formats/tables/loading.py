@@ -21,6 +21,7 @@ from relive.formats.files.sources import as_path
 from relive.formats.report import Report
 from relive.formats.tables.columns import Array, all_different, take
 from relive.formats.tables.jpeg import as_files
+from relive.formats.tables.mapping import listed
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
@@ -187,8 +188,22 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
             if written:
                 buffer.remove(np.concatenate(written))
             raise
+    if parts and not stored:
+        _after_first_write(buffer, parts[0], report)
     report.count += sum(map(len, parts))
     _mention_overflow(buffer, before + report.count, report)
+
+
+def _after_first_write(buffer: relive.ReplayBuffer, part: Steps, report: Report) -> None:
+    """An empty buffer can take the source's metadata, but its `fields=` were settled before."""
+    if part.metadata and not buffer.metadata:
+        buffer.metadata = part.metadata
+    cameras = [name for name, kept in part.storage.items() if kept.compress == "jpeg"]
+    if raw := [n for n, kept in buffer.fields.items() if n in cameras and not kept.compress]:
+        report.note(
+            f"The frames of {listed(raw)} were stored raw, in many times the room of JPEG. Leave "
+            f'into= out, or make the buffer with fields={{"{raw[0]}": Field(compress="jpeg")}}.'
+        )
 
 
 def _with_storage(given: Mapping[str, Any], storage: dict[str, relive.Field]) -> dict[str, Any]:
@@ -233,7 +248,9 @@ def _naming(part: Steps) -> Iterator[None]:
     try:
         yield
     except FieldError as error:
-        raise FieldError(f"{part.origin}: {error}") from None
+        named = (value for name, value in by_name(part.fields).items() if f"'{name}'" in str(error))
+        origin = getattr(next(named, None), "origin", part.origin)  # A camera has its own file.
+        raise FieldError(f"{origin}: {error}") from None
 
 
 @contextmanager

@@ -2,14 +2,14 @@
 
 from relive.formats.entries import StepFormat
 from relive.formats.steps.lerobot import reading, writing
-from relive.formats.steps.lerobot.folder import is_lerobot
+from relive.formats.steps.lerobot.folder import is_download
 
 FORMAT = StepFormat(
     "lerobot",
-    lambda probe: is_lerobot(probe.source.path),
+    lambda probe: is_download(probe.source.path),
     reading.read,
     writing.write,
     ("fps", "task", "robot_type", "videos"),
-    is_folder=is_lerobot,
+    is_folder=is_download,
     count=reading.count,
 )

@@ -31,6 +31,12 @@ def is_lerobot(folder: Path) -> bool:
     )
 
 
+def is_download(folder: Path) -> bool:
+    """Whether this is a data set, or what is left of one without its description."""
+    parts = ("meta/episodes*", "data/chunk-*/*.parquet")
+    return is_lerobot(folder) or all(any(folder.glob(pattern)) for pattern in parts)
+
+
 def data_files(root: Path) -> list[Path]:
     found = (path for path in root.glob("data/**/*.parquet") if not path.name.startswith("."))
     if files := sorted(found, key=natural_order):
@@ -61,6 +67,8 @@ class DataSet:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        if not (root / INFO).is_file():
+            raise FormatError(f"{root} is a LeRobot data set without its '{INFO}'. Download that.")
         with damage(root / INFO), Source(root / INFO).open_text() as file:
             self.info: dict[str, Any] = json.load(file)
             version = str(self.info["codebase_version"])
