@@ -172,3 +172,57 @@ def test_a_misspelt_name_for_a_log_is_corrected(tmp_path, format):
         relive.read(path, format=format, columns={"rewards": "x"})
     table = saved(tmp_path, "obs,reward,x", "1,2,3")
     assert read_steps(table, columns={"rewards": "x"})[0]["rewards"] == [3]
+
+
+@pytest.mark.parametrize("before", [0, 9000])
+def test_a_point_that_may_mark_thousands_is_mentioned(tmp_path, before):
+    lines = ["obs;action;reward", *["1000;1;0"] * before, "7;1;1.250"]
+    assert "If it marks thousands" in read_steps(saved(tmp_path, *lines))[1]
+    assert read_steps(saved(tmp_path, *lines, "7;1;0.125"))[1] == ""
+    assert read_steps(saved(tmp_path, "action,reward", "1,1.250"))[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("cell", "reward", "is_doubted"),
+    [
+        ("[1,5, 2,5]", "0,5", True),
+        ("[1,5; 2,5]", "1", True),
+        ("[1,5; 2,5]", "0,5", False),
+        ("[1,5,2,5]", "0,5", False),
+        ("[[1,5], [2,5]]", "1", False),
+    ],
+)
+def test_commas_that_may_mark_decimals_in_a_list(tmp_path, cell, reward, is_doubted):
+    said = read_steps(saved(tmp_path, "obs;reward", f'"{cell}";{reward}'))[1]
+    assert ("If some mark decimals" in said) == is_doubted
+
+
+def test_a_log_may_change_from_done_to_terminated():
+    table = {"obs": [0, 5, 7], "next_obs": [1, 6, 8], "truncated": [None, 0, 1]}
+    changed = {"done": [1, None, None], "terminated": [None, 1, 0]}
+    assert transitions(table | changed) == "0>1T 5>6T 7>8X"
+    sparse = {"done": [1, 1, 1], "terminated": [None, 1, None]}
+    assert transitions(table | sparse) == "0>1X 5>6T 7>8X"
+
+
+def test_an_outcome_that_only_a_final_observation_has_is_mentioned():
+    table = {"episode": [0] * 3, "obs": [0, 1, 2], "action": [1, 1, None], "clock": [0, 1, 2]}
+    assert "only values of 'success':" in read_steps(table | {"success": [0, 0, 1]})[1]
+    assert read_steps(table | {"success": [0, 1, 1]})[1] == ""
+
+
+def test_reset_rows_without_next_obs_are_mentioned():
+    table = {"obs": np.arange(11), "done": [0, 1, 0] * 3 + [0, 1]}
+    assert (
+        "resets of a vector"
+        in read_steps(table | {"reward": [1, 1, 0] * 3 + [1, 1]}, transitions=False)[1]
+    )
+    assert "resets of a vector" in read_steps(table | {"reward": [1, 1, 0] * 3 + [1, 1]})[1]
+    assert "resets" not in read_steps(table | {"reward": [0, 1, 0] * 3 + [0, 1]})[1]
+
+
+def test_reset_rows_with_scalar_observations_are_mentioned():
+    table = {"done": [0, 1, 0, 0, 1, 0, 0], "reward": [0, 1, 0, 0, 0, 0, 0]}
+    for states, is_reset in ([0, 1, 15, 0, 4, 5, 0, 1], True), (list(range(8)), False):
+        said = read_steps(table | {"obs": states[:-1], "next_obs": states[1:]})[1]
+        assert ("resets of a vector" in said) == is_reset

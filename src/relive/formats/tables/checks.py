@@ -224,6 +224,25 @@ def mention_dropped(
     report.note(f"A last row gives only the final observation. To make it a step, pass {remedy}.")
 
 
+def mention_outcomes(
+    table: Table, used: Mapping[str, Selection], kept: Array, dropped: Array, report: Report
+) -> None:
+    """Name the other columns, such as a success, that are set in none but the `dropped` rows."""
+    names = [name for selection in used.values() for name in selection.names if len(dropped)]
+    main = {name for field in ESSENTIAL if field in used for name in used[field].names}
+    lost = []
+    for name in (name for name in names if name not in main and not usual_role(name)):
+        for dotted, column in table.columns[name].leaves(name).items():
+            if column.values.dtype.kind in "biuf" and not column.fault:
+                is_set = (np.abs(column.values) > 0).reshape(len(column), -1).any(axis=1)
+                lost += [dotted] if is_set[dropped].any() and not is_set[kept].any() else []
+    if lost:
+        report.note(
+            f"Left out the only values of {listed(lost)}: they are in the last rows of episodes, "
+            "which give only final observations. To keep them, move them up by one row."
+        )
+
+
 def mention_lagging(
     table: Table, used: Mapping[str, Selection], segments: Segments, report: Report
 ) -> None:
@@ -268,19 +287,35 @@ def mention_unfilled(table: Table, used: Mapping[str, Selection], report: Report
 
 
 def mention_resets(values: Mapping[str, Any], ends: Array, report: Report) -> None:
-    """Say if episodes begin where the last one ended, as under Gymnasium's next-step autoreset."""
-    if not {"obs", "next_obs", "reward"} <= values.keys():
+    """Say if episodes begin with a row that is no step, as under next-step autoreset."""
+    firsts = np.flatnonzero(ends[:-1]) + 1
+    if "reward" not in values or len(firsts) < 2:
         return
-    lasts = np.flatnonzero(ends[:-1])[:_ROWS_TO_COMPARE]
-    obs, following, reward = (next(leaves(values[k]))[1] for k in ("obs", "next_obs", "reward"))
-    if len(lasts) < 2 or obs.shape != following.shape or np.size(obs[0]) < 2:
-        return
-    carried = (following[lasts] == obs[lasts + 1]).reshape(len(lasts), -1).all(axis=1)
-    if carried.mean() > 0.5 and reward.any() and not reward[lasts[carried] + 1].any():
+    unpaid = ~next(leaves(values["reward"]))[1].reshape(len(ends), -1).any(axis=1)
+    only_there = np.count_nonzero(unpaid) == np.count_nonzero(unpaid[firsts]) > 2
+    carried = _carried_over(values, firsts[:_ROWS_TO_COMPARE])
+    if (only_there and unpaid[firsts].mean() > 0.5) or (
+        len(carried) and unpaid[carried].all() and not unpaid.all()
+    ):
         report.note(
-            "Episodes begin with the final observation of the one before, and no reward. If those "
-            "rows are the resets of a vector environment, and no steps, delete them."
+            "Episodes that follow another begin with a row of no reward. If those rows are the "
+            "resets of a vector environment, and no steps, delete them."
         )
+
+
+def _carried_over(values: Mapping[str, Any], firsts: Array) -> Array:
+    """Those of `firsts` that hold the final observation of the episode before, if most do."""
+    if not {"obs", "next_obs"} <= values.keys():
+        return firsts[:0]
+    obs, following = (next(leaves(values[name]))[1] for name in ("obs", "next_obs"))
+    if obs.shape != following.shape:
+        return firsts[:0]
+    carried: Array = firsts[(following[firsts - 1] == obs[firsts]).reshape(len(firsts), -1).all(1)]
+    # Single numbers are equal by chance, but only a reset leads from several states to one.
+    is_telling = np.size(obs[0]) > 1 or (
+        len(np.unique(obs[carried])) > 1 == len(np.unique(following[carried]))
+    )
+    return carried if is_telling and 2 * len(carried) > len(firsts) else firsts[:0]
 
 
 def mention_halves(table: Table, used: Mapping[str, Selection], report: Report) -> None:

@@ -48,7 +48,7 @@ def _steps(
     report: Report,
 ) -> Steps:
     fields = FieldReader(table, report)
-    flags = {role: fields.flag(role, chosen.pop(role), rows) for role in FLAGS if role in chosen}
+    flags = _flags(fields, chosen, rows)
     by_file = options.episodic and "next_obs" not in chosen and layouts.named_as_episodes(table)
     if not (flags or last_marker or "episode" in chosen or table.by_episode or by_file):
         return _row_for_row(table, fields, chosen, rows, options, report)
@@ -86,16 +86,27 @@ def _steps(
     dropped = segments.final_rows[segments.final_rows != segments.rows[ends]]
     remedy = f'columns={{"done": "{last_marker}"}} and ' * is_rlds + "transitions=False"
     checks.mention_dropped(table, chosen, dropped, remedy, report)
+    checks.mention_outcomes(table, chosen, segments.rows, dropped, report)
     checks.mention_lagging(table, chosen, segments, report)
     if step is None:
         checks.mention_disorder(table, segments, report)
     values = _values(table, fields, chosen, segments, markers.needs_successor)
-    if "next_obs" in chosen:
-        checks.mention_resets(values, ends, report)
+    checks.mention_resets(values, ends, report)
     checks.refuse_text(table, fields.texts, values, options)
     _count_ends(segments, flags if last is None else {**flags, last_marker: last}, report)
     values |= {"terminated": segments.terminated, "truncated": segments.truncated}
     return Steps(values, np.cumsum(ends) - ends, np.zeros(len(ends), bool), table.name)
+
+
+def _flags(fields: FieldReader, chosen: dict[str, Selection], rows: Array) -> dict[str, Array]:
+    """Take the flags out of `chosen`."""
+    given = {role: chosen.pop(role) for role in FLAGS if role in chosen}
+    flags = {role: fields.flag(role, selection, rows) for role, selection in given.items()}
+    if {"done", "terminated"} <= given.keys():
+        old, new = (~fields.absent(given[role]) for role in ("done", "terminated"))
+        if old.any() and new.any() and not (old & new).any():  # The log changed names midway.
+            flags["terminated"] |= flags.pop("done") & ~flags.get("truncated", new)
+    return flags
 
 
 def _choose(table: Table, options: Options, report: Report) -> tuple[dict[str, Selection], str]:

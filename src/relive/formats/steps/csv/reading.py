@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain
@@ -32,6 +33,9 @@ from relive.formats.tables.options import Options
 
 BLOCK_SIZE = 1 << 22
 
+_POINT_OR_THOUSANDS = re.compile(r'(^|;)[ "]*-?[1-9][0-9]{0,2}\.[0-9]{3}[ "]*(;|$)', re.M)
+_LIST_WITH_COMMAS = re.compile(r"\[(?=[-\d ,;]*\d,\d)[-\d ,;]*\]")
+
 
 def claims(probe: Probe) -> bool:
     """A file that was merely found in a folder must have names with a meaning, and not in prose."""
@@ -51,7 +55,7 @@ def read(probe: Probe, options: Options, report: Report) -> Iterator[Table]:
         )
     if dialect.mark == dialect.separator:
         report.note(f"The commas within the numbers of {source} were read as decimal marks.")
-    return _Reader(source, dialect, options.mapping).tables()
+    return _Reader(source, dialect, options.mapping, report).tables()
 
 
 def _block_size(columns: int) -> int:
@@ -59,7 +63,10 @@ def _block_size(columns: int) -> int:
 
 
 class _Reader:
-    def __init__(self, source: Source, dialect: Dialect, mapping: ColumnMapping) -> None:
+    def __init__(
+        self, source: Source, dialect: Dialect, mapping: ColumnMapping, report: Report
+    ) -> None:
+        self._report = report
         self._source, self._dialect, self._line = source, dialect, dialect.header_line
         self._names = [name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)]
         self._mapping, self._uses = mapping, [mapping.use(name) for name in self._names]
@@ -73,7 +80,9 @@ class _Reader:
 
     def tables(self) -> Iterator[Table]:
         with closing(self._blocks()) as blocks:
-            yield self._carefully(next(blocks, ""), blocks)
+            text = next(blocks, "")
+            self._mention_lists(text)
+            yield self._carefully(text, blocks)
             for text in blocks:
                 table = self._quickly(text)
                 yield self._carefully(text, blocks) if table is None else table
@@ -88,8 +97,34 @@ class _Reader:
                 if len(rest := file.readline(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
                     raise too_long(self._source, self._line)
                 self._is_mark_open &= "." not in text and "." not in rest
+                self._mention_points(text + rest)
                 yield text + rest
                 size = _block_size(len(self._names))
+
+    def _mention_points(self, text: str) -> None:
+        """Where semicolons are the custom, 1.250 is often a whole number."""
+        is_open = self._dialect.separator == ";" and not self._dialect.mark and "." in text
+        if (
+            is_open
+            and _POINT_OR_THOUSANDS.search(text)
+            and not decimal_mark(re.split('[;"\n]', text))
+        ):
+            self._report.note(
+                f"In {self._source}, a point before three digits, as in 1.250, was read as a "
+                "decimal mark. If it marks thousands, save the file without it."
+            )
+
+    def _mention_lists(self, text: str) -> None:
+        """Say if a list's items are parted in two ways, as in [1,5, 2,5] and [1,5; 2,5]."""
+        if self._dialect.mark == "." or self._names[-1] == MANIFEST_COLUMN:
+            return
+        lists = _LIST_WITH_COMMAS.findall(text)
+        doubted = (c for c in lists if (not self._dialect.mark if ";" in c else ", " in c))
+        if cell := next(doubted, None):
+            self._report.note(
+                f"In {self._source}, each comma in a list such as {cell:.40} was read as the end "
+                "of a number. If some mark decimals, write those as points."
+            )
 
     def _quickly(self, text: str) -> Table | None:
         """The block's table, or None unless its lines are rows like those before them."""
