@@ -16,6 +16,7 @@ from relive.errors import ArgumentError, CapacityError, FormatError, ReliveError
 SNAPSHOT, MAPPED = "relive-snapshot.json", "relive-buffer.json"
 METADATA = "relive-metadata.json"
 MAX_BYTES = 2**30
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _add_quality(manifest: dict[str, Any]) -> None:
@@ -116,6 +117,6 @@ def writing_to(folder: Path) -> Iterator[None]:
     except ReliveError:
         raise
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = error.errno in DISK_FULL
         remedy = " Free some space there, or choose another folder." if full else ""
         raise StorageError(error.errno, f"Cannot write to {folder}: {error}.{remedy}") from error

@@ -57,7 +57,7 @@ def lay_out(
             for name, path in paths.items():
                 with suppress(OSError):
                     os.truncate(path, before[name])
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in manifest.DISK_FULL:
                 raise
             raise CapacityError(
                 f"The buffer needs {needed:,} more bytes in {folder}: {error.strerror}. "
