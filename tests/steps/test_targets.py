@@ -127,6 +127,24 @@ def test_a_name_that_works_or_is_beside_the_right_one_gets_none(names):
     assert warnings_of(ReplayBuffer(9), names) == []
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("write", "given", "meant"),
+    [
+        ("extend", "streams", "stream"),
+        ("add_vector", "stream", "streams"),
+        ("extend_vector", "stream", "streams"),
+    ],
+)
+def test_the_keyword_for_streams_of_another_write_gets_a_warning(write, given, meant):
+    buffer, fields = ReplayBuffer(9), {"x": [[1, 2]], given: [[0, 1]]}
+    with pytest.raises(DataWarning, match=f"'{given}' .* takes {meant}="):
+        getattr(buffer, write)(**fields)
+    assert not buffer.fields
+    getattr(buffer, write)(fields)
+    assert list(buffer.fields) == ["x", given]
+
+
 def test_a_rollout_warns_of_the_names_that_its_advantages_need():
     rollout = RolloutBuffer(2)
     [warning] = warnings_of(rollout, "dones obs obs_next")
@@ -187,3 +205,10 @@ def test_a_list_that_contains_itself_is_refused(index):
         buffer.add(x=0)
     with refused(buffer, ArgumentError, "ids must be an array"):
         buffer.get(value)
+
+
+def test_a_tensor_that_torch_negates_lazily_is_written_to_a_device():
+    torch = pytest.importorskip("torch")
+    buffer = ReplayBuffer(9, device="cpu")
+    ids = buffer.extend(x=torch.tensor([1j, 2j]).conj().imag)
+    assert buffer.get(ids)["x"].tolist() == [-1, -2]

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from relive._arguments import integers
+from relive.errors import DataWarning
 from relive.steps.operations import editing, prioritizing, writing
 from relive.steps.state.handle import Handle
 from relive.steps.values.arguments import Value, write_arguments
+from relive.steps.values.near_misses import warn
 
 
 class Writes:
@@ -66,6 +68,8 @@ class Writes:
         Returns:
             The id of each step.
         """
+        if "streams" in fields:
+            _warn_of_keyword("streams", "stream")
         return writing.extend(self._handle, *write_arguments(given, fields, stream, priority))
 
     def add_vector(
@@ -87,6 +91,8 @@ class Writes:
         Returns:
             N ids, with -1 where `mask` is False.
         """
+        if "stream" in fields:
+            _warn_of_keyword("stream", "streams")
         if given:
             fields, streams, mask, priority = write_arguments(
                 given, fields, streams, mask, priority
@@ -113,6 +119,8 @@ class Writes:
         Returns:
             Ids shaped `(T, N)`, with -1 where `mask` is False.
         """
+        if "stream" in fields:
+            _warn_of_keyword("stream", "streams")
         return writing.extend_vector(
             self._handle, *write_arguments(given, fields, streams, mask, priority)
         )
@@ -201,3 +209,11 @@ class Writes:
     def freeze(self) -> None:
         """Make every later write raise `ReadOnlyError`, `update_priorities` included."""
         editing.freeze(self._handle)
+
+
+def _warn_of_keyword(given: str, meant: str) -> None:
+    warn(
+        f"'{given}' is stored as plain data, so it keeps no environments apart. This call takes "
+        f"{meant}=. For a field named '{given}', give the fields as one mapping.",
+        DataWarning,
+    )

@@ -111,7 +111,7 @@ class SplitValues:
         if leaf.dtype.kind == "c":
             value = sys.modules["torch"].view_as_real(value.resolve_conj())
         shape = math.prod(self._leading), leaf.nbytes // word.itemsize
-        return (value if value.shape == shape else value.reshape(shape)).view(word)
+        return (value if value.shape == shape else value.reshape(shape)).resolve_neg().view(word)
 
     def fetch(self, *also: Any) -> tuple[dict[int, Any], list[Any]]:
         """On the host: the values that are not resident, and `also`."""
