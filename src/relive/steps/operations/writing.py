@@ -1,11 +1,12 @@
 """Appending steps, one at a time or many."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from relive._arguments import whole
@@ -13,6 +14,7 @@ from relive._tensors import Array
 from relive._trees import leaves
 from relive.errors import ArgumentError, CutWarning
 from relive.steps.kernels.records import FROZEN, MOSTLY_CUTS, NEEDS_SWEEP
+from relive.steps.kernels.values import Pooled
 from relive.steps.kernels.write import write
 from relive.steps.operations import device
 from relive.steps.operations.prioritizing import first_priorities
@@ -98,6 +100,13 @@ def _skips_none(mask: Any, shape: Shape) -> bool:
     return type(mask) is np.ndarray and 0 not in row_mask(mask, shape).tobytes()
 
 
+@cache
+def _kernel(pooled: Pooled) -> Callable[..., int]:
+    """`write` for such a ring. Numba would otherwise choose it by the types, at every call."""
+    signature = tuple(map(numba.typeof, (0, b"", 0, 0, 0, 0, True, pooled)))
+    return write.compile(signature)  # type: ignore[attr-defined, no-any-return]
+
+
 def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, stream: int) -> int:
     """The usual write: its first id, or a negative number if it needs the care of `_append`."""
     packer = handle.ring.quick_packer
@@ -112,7 +121,7 @@ def _try_quickly(handle: Handle, values: Values, shape: Shape, count: int, strea
             ring = handle.ring
             if ring.packer is not packer:
                 return -1
-            return write(ring.address, block, count, stream, 0, 0, True, ring.pooled)
+            return _kernel(ring.pooled)(ring.address, block, count, stream, 0, 0, True, ring.pooled)
     except BaseException:
         if not nested:
             handle.unwind()
