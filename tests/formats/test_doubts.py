@@ -226,3 +226,12 @@ def test_reset_rows_with_scalar_observations_are_mentioned():
     for states, is_reset in ([0, 1, 15, 0, 4, 5, 0, 1], True), (list(range(8)), False):
         said = read_steps(table | {"obs": states[:-1], "next_obs": states[1:]})[1]
         assert ("resets of a vector" in said) == is_reset
+
+
+def test_the_warnings_of_the_buffer_are_in_the_report(recwarn):
+    table = {"obs": [0, 1], "action": [0, 1], "rewrad": [1, 2]}
+    for into in (None, relive.ReplayBuffer(9)):
+        assert read_steps(table, into=into)[1].count("'rewrad' is stored as plain data") == 1
+    assert not recwarn
+    with pytest.warns(relive.DataWarning, match="plain data"):
+        relive.ReplayBuffer(9).add(obs=0, rewrad=1)

@@ -107,3 +107,10 @@ def test_an_edited_file_keeps_its_texts_and_pixels(buffer, tmp_path):
     frame.to_csv(path, index=False)
     with pytest.raises(relive.FormatError, match=r"line 4: 'obs\.top' is no whole JPEG file"):
         relive.read(path)
+
+
+def test_a_float_image_for_a_jpeg_field_is_told_to_become_bytes():
+    buffer = relive.ReplayBuffer(9, fields={"obs": relive.Field(compress="jpeg")})
+    buffer.add(obs=np.zeros((8, 8, 3), np.uint8))
+    with pytest.raises(relive.FieldError, match="JPEG, which takes whole numbers from 0 to 255"):
+        buffer.add(obs=np.full((8, 8, 3), 0.5))

@@ -152,7 +152,7 @@ def new_buffer(
         streams, cuts = _private_streams(), 0
         for part in remaining:
             _mention_other_robot(buffer, part, report)
-            with _naming(part):
+            with _reporting(part, report):
                 for ids in _write(buffer, part, streams, options.get("fields")):
                     bar.advance(len(ids))
             report.count += len(part)
@@ -174,14 +174,14 @@ def add_to(buffer: relive.ReplayBuffer, given: Iterable[Steps], report: Report) 
         names = by_name(part.fields)
         if scratch is None:
             scratch = relive.ReplayBuffer(1, fields={k: v for k, v in stored.items() if k in names})
-        with _naming(part):
+        with _reporting(part, report):
             for _ in _write(scratch, part, streams):
                 pass
     before, written = len(buffer), []
     with holding_signals() as report.signals:  # Steps that were evicted cannot be brought back.
         try:
             for part in parts:
-                with _naming(part):
+                with _reporting(part, report):
                     for ids in _write(buffer, part, streams):
                         written.append(ids)
         except BaseException:
@@ -198,7 +198,8 @@ def _after_first_write(buffer: relive.ReplayBuffer, part: Steps, report: Report)
     """An empty buffer can take the source's metadata, but its `fields=` were settled before."""
     if part.metadata and not buffer.metadata:
         buffer.metadata = part.metadata
-    cameras = [name for name, kept in part.storage.items() if kept.compress == "jpeg"]
+    # relive's own files give a shape, and a buffer without fields= is the way to their pixels.
+    cameras = [n for n, kept in part.storage.items() if kept.compress == "jpeg" and not kept.shape]
     if raw := [n for n, kept in buffer.fields.items() if n in cameras and not kept.compress]:
         report.note(
             f"The frames of {listed(raw)} were stored raw, in many times the room of JPEG. Leave "
@@ -244,13 +245,19 @@ def _mention_overflow(buffer: relive.ReplayBuffer, offered: int, report: Report)
 
 
 @contextmanager
-def _naming(part: Steps) -> Iterator[None]:
+def _reporting(part: Steps, report: Report) -> Iterator[None]:
+    """The buffer's warnings go to the report, and its errors name the file."""
+    from relive.steps.values.near_misses import listener  # Agent logs need no buffer's code.
+
+    token = listener.set(report.note)
     try:
         yield
     except FieldError as error:
         named = (value for name, value in by_name(part.fields).items() if f"'{name}'" in str(error))
         origin = getattr(next(named, None), "origin", part.origin)  # A camera has its own file.
         raise FieldError(f"{origin}: {error}") from None
+    finally:
+        listener.reset(token)
 
 
 @contextmanager

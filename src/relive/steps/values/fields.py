@@ -189,7 +189,17 @@ class Leaf:
                 f"'{self.name}' has the shape {self.shape} in each step, so this call needs "
                 f"{leading + self.shape}, not {array.shape}. {self._remedy(array, leading)}"
             )
-        return array if array.dtype == self.dtype else casts.exactly(self.name, array, self.dtype)
+        try:
+            return (
+                array if array.dtype == self.dtype else casts.exactly(self.name, array, self.dtype)
+            )
+        except FieldError:
+            if self.compress != "jpeg":
+                raise
+            raise FieldError(
+                f"'{self.name}' is stored as JPEG, which takes whole numbers from 0 to 255. Scale "
+                f"these {array.dtype} values to that range, and make them uint8."
+            ) from None
 
     def _remedy(self, array: Array, leading: tuple[int, ...]) -> str:
         if not leading and array.shape[1:] == self.shape and len(array) > 1:

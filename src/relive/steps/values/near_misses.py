@@ -3,7 +3,8 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
 
@@ -27,11 +28,17 @@ _UNUSED = {
     "done": f"{_ENDS_NOTHING}. Give the flags 'terminated' and 'truncated', or else 'done'",
 }
 
+listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+"""Is told in place of a warning. Unlike `catch_warnings`, it leaves other threads alone."""
+
 
 def warn_of_near_misses(fields: Mapping[str, Any], *, pairs: bool = True) -> None:
     """Warn once of each such field. `pairs` says whether `next_x` means something too."""
     for message in _near_misses(fields, pairs):
-        warn(message, DataWarning)
+        if tell := listener.get():
+            tell(message)
+        else:
+            warn(message, DataWarning)
 
 
 def warn(message: str, category: type[Warning]) -> None:
