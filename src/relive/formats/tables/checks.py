@@ -234,7 +234,7 @@ def mention_outcomes(
     for name in (name for name in names if name not in main and not usual_role(name)):
         for dotted, column in table.columns[name].leaves(name).items():
             if column.values.dtype.kind in "biuf" and not column.fault:
-                is_set = (np.abs(column.values) > 0).reshape(len(column), -1).any(axis=1)
+                is_set = np.abs(column.values) > 0
                 lost += [dotted] if is_set[dropped].any() and not is_set[kept].any() else []
     if lost:
         report.note(
