@@ -33,3 +33,8 @@ def python(*arguments, cwd, **environment):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def complaints(result):
+    """A process's standard error, without the notice that comes if it was the first to compile."""
+    return [it for it in result.stderr.splitlines() if not it.startswith("relive is compiling")]

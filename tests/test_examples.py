@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import relive
-from tests.support import ROOT
+from tests.support import ROOT, complaints
 
 EXAMPLES = ROOT / "examples"
 # On a busy machine, the threads of NumPy's matrix products only get in each other's way.
@@ -21,7 +21,7 @@ def output_of(*arguments, **environment):
     result = subprocess.run(
         [sys.executable, *arguments], capture_output=True, text=True, env=ENVIRONMENT | environment
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, complaints(result)) == (0, [])
     return result.stdout
 
 

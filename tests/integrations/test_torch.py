@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from relive import ArgumentError, Batch, NotEnoughData, Prioritized, RateLimit, ReplayBuffer
 from relive.integrations import torch as integration
 from relive.integrations.torch import Prefetcher, ReplayDataset
+from tests.support import complaints
 
 
 def filled(count=1000, **options):
@@ -111,7 +112,7 @@ batches = relive.integrations.torch.Prefetcher(buffer, 4)
 next(batches)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, complaints(result)) == (0, [])
 
 
 def test_bad_arguments_are_refused():
