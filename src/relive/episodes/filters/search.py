@@ -1,11 +1,10 @@
 """One call's filter, from what the user wrote to the transaction that uses its matches."""
 
-import inspect
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from relive._warnings import warn
 from relive.episodes.database.transactions import Database, Transaction
 from relive.episodes.filters.expressions import Comparison, Filter, comparisons
 from relive.episodes.filters.fields import FLAGS, LABELS, field_of
@@ -107,8 +106,4 @@ def _check_kind(test: Comparison) -> None:
 
 
 def warn_of_absence(doubt: str) -> None:
-    """Warn at the nearest line outside relive."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("relive."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"{doubt} It counts as absent.", FilterWarning, stacklevel=level)
+    warn(f"{doubt} It counts as absent.", FilterWarning)

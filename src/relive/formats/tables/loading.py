@@ -14,6 +14,7 @@ import numpy as np
 
 import relive
 from relive._trees import by_name, leaves, tree_map
+from relive._warnings import listener
 from relive.errors import ArgumentError, FieldError
 from relive.formats.files.progress import Bar
 from relive.formats.files.signals import holding_signals
@@ -247,8 +248,6 @@ def _mention_overflow(buffer: relive.ReplayBuffer, offered: int, report: Report)
 @contextmanager
 def _reporting(part: Steps, report: Report) -> Iterator[None]:
     """The buffer's warnings go to the report, and its errors name the file."""
-    from relive.steps.values.near_misses import listener  # Agent logs need no buffer's code.
-
     token = listener.set(report.note)
     try:
         yield

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from relive._arguments import integers
+from relive._warnings import warn
 from relive.errors import DataWarning
 from relive.steps.operations import editing, prioritizing, writing
 from relive.steps.state.handle import Handle
 from relive.steps.values.arguments import Value, write_arguments
-from relive.steps.values.near_misses import warn
 
 
 class Writes:

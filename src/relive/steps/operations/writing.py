@@ -12,6 +12,7 @@ import numpy as np
 from relive._arguments import whole
 from relive._tensors import Array
 from relive._trees import leaves
+from relive._warnings import warn
 from relive.errors import ArgumentError, CutWarning
 from relive.steps.kernels.records import FROZEN, MOSTLY_CUTS, NEEDS_SWEEP
 from relive.steps.kernels.values import Pooled
@@ -25,7 +26,7 @@ from relive.steps.state.refusals import frozen
 from relive.steps.state.ring import Ring
 from relive.steps.state.streams import DIRECT, stream_numbers
 from relive.steps.values.arguments import row_mask
-from relive.steps.values.near_misses import warn, warn_of_near_misses
+from relive.steps.values.near_misses import warn_of_near_misses
 from relive.steps.values.packing import Packer
 from relive.steps.values.schema import Schema, leading_shape
 from relive.steps.values.tensors import SplitValues, lies_on, without_values

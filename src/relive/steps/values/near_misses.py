@@ -1,13 +1,11 @@
 """Warning of a field that was probably meant to have one of the names that mean something."""
 
 import re
-import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from relive._warnings import listener, warn
 from relive.errors import DataWarning
 
 _SYNONYMS = {
@@ -28,9 +26,6 @@ _UNUSED = {
     "done": f"{_ENDS_NOTHING}. Give the flags 'terminated' and 'truncated', or else 'done'",
 }
 
-listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
-"""Is told in place of a warning. Unlike `catch_warnings`, it leaves other threads alone."""
-
 
 def warn_of_near_misses(fields: Mapping[str, Any], *, pairs: bool = True) -> None:
     """Warn once of each such field. `pairs` says whether `next_x` means something too."""
@@ -39,14 +34,6 @@ def warn_of_near_misses(fields: Mapping[str, Any], *, pairs: bool = True) -> Non
             tell(message)
         else:
             warn(message, DataWarning)
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the line that called relive."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("relive."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 def _near_misses(fields: Mapping[str, Any], pairs: bool) -> Iterator[str]:
