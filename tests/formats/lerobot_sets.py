@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from relive.formats.steps.lerobot.forks import open_video
+
 FPS, LENGTHS, TASKS = 10, (5, 7, 4), ("Pick up the cube.", "Wirf den Würfel.")
 TOP, WRIST = "observation.images.top", "observation.images.wrist"
 EPISODE = np.repeat(range(len(LENGTHS)), LENGTHS)
@@ -29,7 +31,7 @@ def shown(images):
 
 def encode(path, images, codec="libx264", fps=FPS, every=2, ticks=None, options=None):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w", options=options or {}) as container:
+    with open_video(av, path, "w", options=options or {}) as container:
         stream = container.add_stream(codec, fps, {"g": str(every), "crf": "10"})
         stream.height, stream.width = images[0].shape[:2]
         for tick, image in zip(ticks or range(len(images)), images, strict=True):

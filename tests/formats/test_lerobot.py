@@ -15,6 +15,7 @@ from relive.errors import ArgumentError, FormatError, MissingExtra
 from tests.formats import lerobot_sets as sets
 from tests.formats.lerobot_sets import TOP, WRIST, data_set, encode, picture, shown, video
 from tests.formats.support import lengths, steps
+from tests.support import python
 
 ROWS = list(range(16))
 VERSIONS = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
@@ -432,3 +433,17 @@ def test_an_empty_buffer_takes_the_rate_and_says_that_its_frames_are_raw(tmp_pat
     assert buffer.metadata["fps"] == 10
     fields = {"obs.images.top": relive.Field(compress="jpeg")}
     assert read(root, into=relive.ReplayBuffer(99, fields=fields))[1] == ""
+
+
+def test_a_child_forked_after_videos_were_read_and_written_can_collect_its_garbage(tmp_path):
+    program = """
+import gc, os, signal, sys, relive
+gc.disable()
+relive.write(relive.read(sys.argv[1], transitions=False), "copy", format="lerobot")
+if not os.fork():
+    signal.alarm(20)
+    gc.collect()
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert python("-c", program, data_set(tmp_path / "set", "v3.0"), cwd=tmp_path) == "0"

@@ -183,7 +183,7 @@ def test_stacks_of_files_go_from_one_buffer_to_another():
         (pillow_file(scene(0, (64, 48, 3))), "64 high and 48 wide"),
         ("a.jpg", "bytes of a JPEG file"),
         (scene(0)[1:], "shape"),
-        (scene(0) / 255, "fraction"),
+        (scene(0) / 255, "whole numbers from 0 to 255"),
     ],
     ids=["cut short", "png", "empty", "turned", "a name", "smaller", "floats"],
 )

@@ -13,6 +13,7 @@ from relive._extras import require
 from relive.errors import FormatError, MissingExtra
 from relive.formats.files.sources import blamed
 from relive.formats.steps.lerobot.folder import Clip, refuse_pointer
+from relive.formats.steps.lerobot.forks import open_video
 from relive.formats.tables.columns import Array
 
 _SEEK_BEYOND_SECONDS = 2.0
@@ -104,7 +105,7 @@ class _Video:
         refuse_pointer(path)
         self.path = path
         allowed = {"format_whitelist": _CONTAINERS}
-        self._container = av.open(str(path.absolute()), container_options=allowed)
+        self._container = open_video(av, path, container_options=allowed)
         if not self._container.streams.video:
             raise ValueError("it holds no video")
         self._stream = self._container.streams.video[0]

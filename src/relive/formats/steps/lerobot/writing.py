@@ -19,6 +19,7 @@ from relive.formats.files.progress import Bar
 from relive.formats.report import Report
 from relive.formats.steps.lerobot.features import Features
 from relive.formats.steps.lerobot.folder import INFO, TASKS, is_lerobot
+from relive.formats.steps.lerobot.forks import open_video
 from relive.formats.tables.columns import Array
 from relive.formats.tables.export import Export
 from relive.formats.tables.loading import episode_rows, mention_lost_starts
@@ -258,7 +259,7 @@ def _png(image: Array) -> bytes:
 def _video(path: Path, described: dict[str, Any], fps: Fraction) -> Iterator[Any]:
     """A function that appends an image. Every second frame is a key frame, for random access."""
     av = require("av", "lerobot")
-    with av.open(str(path.absolute()), "w") as container:
+    with open_video(av, path, "w") as container:
         stream = container.add_stream("libx264", fps, {"g": "2", "crf": "20", "preset": "veryfast"})
         stream.height, stream.width = described["video.height"], described["video.width"]
         stream.pix_fmt = described["video.pix_fmt"]
