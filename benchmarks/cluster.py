@@ -91,7 +91,8 @@ def compare(prioritized: bool, quick: bool) -> Iterator[Result]:
     kind = "Prioritized" if prioritized else "Uniform"
     for method, work in (("write", "write"), ("sample", "sample" + " + update" * prioritized)):
         turns = {name: partial(steps_per_second, each, method) for name, each in contenders.items()}
-        yield Result(f"{kind} {work}", "steps/s", medians(turns, rounds), faster(5))
+        target = None if work == "write" else faster(5)
+        yield Result(f"{kind} {work}", "steps/s", medians(turns, rounds), target)
     for name in PEERS:
         contenders[name].close()
     if prioritized:

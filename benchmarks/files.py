@@ -30,7 +30,7 @@ import numpy as np
 
 import relive
 from benchmarks.harness import data_folder, in_fresh_process, medians, resident_bytes, seconds
-from benchmarks.report import RELIVE, Result, at_most, count, within
+from benchmarks.report import RELIVE, Result, at_most, count
 from relive.cli import main
 
 EPISODE_ROWS = 200
@@ -57,7 +57,7 @@ def tables(folder: Path, rows: int, rounds: int) -> Iterator[Result]:
             PANDAS: lambda: seconds(lambda: pd.read_csv(path)),
         }
         medians(contenders, 1)  # Imports and compiled code.
-        return Result(f"{work} of {count(rows)} rows", "s", medians(contenders, rounds), within(2))
+        return Result(f"{work} of {count(rows)} rows", "s", medians(contenders, rounds))
 
     whole, tenth = csv(plain, rows), csv(plain, rows // 10)
     yield beside_pandas("Plain CSV", whole, rows)

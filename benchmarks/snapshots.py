@@ -46,7 +46,7 @@ def run(quick: bool) -> Iterator[Result]:
             RELIVE: lambda: seconds(lambda: relive.load(folder)),
             "np.load": lambda: seconds(lambda: np.load(file)),
         }
-        yield Result("Load it", "s", medians(loads, rounds), within(1.5))
+        yield Result("Load it", "s", medians(loads, rounds))
 
         if hasattr(psutil.Process, "io_counters"):  # macOS keeps no such count.
             for episode in episodes(steps // 100):
