@@ -1,11 +1,11 @@
 """Opens a store: makes one in an empty database, and migrates one of an older format."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from relive._warnings import warn
 from relive.episodes.database import copying, tables
 from relive.episodes.database.backend import Backend
 from relive.episodes.database.sql import Insertion
@@ -90,11 +90,10 @@ class _Outdated(Database):
 
     def read(self, work: Callable[[Transaction], Result]) -> Result:
         if self.is_stale():
-            warnings.warn(
+            warn(
                 f"An older relive is writing to {self.backend.name}, and this handle reads a "
                 "copy from when it was opened. Open it again, or upgrade the writers.",
                 DataWarning,
-                stacklevel=4,
             )
         copy = self._copy
         return super().read(work) if copy is None else copy.read(work)

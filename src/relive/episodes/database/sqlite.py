@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import quote
 import msgspec
 from sqlalchemy.dialects import sqlite
 
+from relive._warnings import warn
 from relive.episodes.database import tables
 from relive.episodes.database.backend import Backend, Mode, Row, Transaction
 from relive.episodes.database.file_locks import Connection, network_disk
@@ -130,11 +130,10 @@ class SQLite(Backend):
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         self._protect(connection)
         if self._path is not None and (kind := network_disk(self._path)):
-            warnings.warn(
+            warn(
                 f"{self.name} is on a network disk ({kind}), where SQLite's locks are not safe: "
                 "using it from two machines can damage it. Use a local disk, or PostgreSQL.",
                 DataWarning,
-                stacklevel=5,
             )
 
     def _protect(self, connection: Connection) -> None:
