@@ -1,8 +1,9 @@
 """postgres: the topics `store` and `scaling` on PostgreSQL, without the floor and the room. Each
 set of stores gets a throwaway cluster on loopback, with 4 GB of shared buffers and commits that
-wait for the disk. The stores are loaded in bulk, then vacuumed, analysed and checkpointed. Nothing
-is kept between runs. There are 100 samples, rounds of 200 adds or 2 batches, and in scaling 15
-rounds of draws and rounds of 100 adds. The targets beside the baseline are set for SQLite alone.
+wait for the disk. The stores are loaded in bulk, vacuumed and analysed, and a run works on a fresh
+copy, read into the shared buffers. There are 100 samples, rounds of 200 adds or 2 batches, and in
+scaling 15 rounds of draws and rounds of 100 adds. The targets beside the baseline are set for
+SQLite alone.
 """
 
 import dataclasses

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import data_folder, in_memory
 from benchmarks.store import workload
+from tests.episodes.cluster import Cluster
 
 _LOAD_BATCH = 10_000
 
@@ -66,18 +67,37 @@ def in_files(*contents: Contents) -> Iterator[list[str]]:
             yield copies
 
 
-@contextmanager
-def on_a_server(*contents: Contents) -> Iterator[list[str]]:
-    """The URL of each, as a schema of one throwaway cluster, vacuumed and checkpointed."""
-    from tests.episodes.cluster import Cluster
+def kept_cluster(folder: Path, contents: tuple[Contents, ...]) -> Path:
+    """The data of a cluster with a vacuumed schema for each, unless an earlier run finished it."""
+    path = folder / "+".join(each.name for each in contents)
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, running() as cluster:
+            for number, each in enumerate(contents):
+                cluster.execute(f"CREATE SCHEMA store_{number}")
+                each.fill(cluster.url_of(f"store_{number}"))
+            cluster.execute("VACUUM ANALYZE")
+            cluster.keep(Path(scratch, "data"))
+            Path(scratch, "data").rename(path)
+    return path
 
-    cluster = Cluster(shared_buffers="4GB", max_wal_size="16GB")
+
+@contextmanager
+def running(data: Path | None = None, **settings: str) -> Iterator[Cluster]:
+    cluster = Cluster(data, shared_buffers="4GB", **settings)
     try:
-        urls = [cluster.new_url() for _ in contents]
-        for each, url in zip(contents, urls, strict=True):
-            each.fill(url)
-        cluster.execute("VACUUM ANALYZE")
-        cluster.execute("CHECKPOINT")
-        yield urls
+        yield cluster
     finally:
         cluster.destroy()
+
+
+@contextmanager
+def on_a_server(*contents: Contents) -> Iterator[list[str]]:
+    """The URL of a fresh copy of each, in a throwaway cluster that has it in its shared buffers."""
+    with (
+        data_folder("clusters") as folder,
+        running(kept_cluster(folder, contents), max_wal_size="16GB") as cluster,
+    ):
+        os.sync()
+        cluster.execute("CREATE EXTENSION pg_prewarm")
+        cluster.execute("SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 't')")
+        yield [cluster.url_of(f"store_{number}") for number in range(len(contents))]

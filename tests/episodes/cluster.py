@@ -27,20 +27,25 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self, **settings):
+    """A new cluster, or one with a copy of the `data` that another has kept."""
+
+    def __init__(self, data=None, **settings):
         self._programs = find_programs()
         self._folder = Path(tempfile.mkdtemp(prefix="relive-postgres-"))
         self._numbers = itertools.count()
         # PostgreSQL refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
         (self._folder / "password").write_text(PASSWORD)
+        if data:
+            shutil.copytree(data, self._folder / "data")
         if self.user:
-            for path in (self._folder, self._folder / "password"):
+            for path in (self._folder, *self._folder.rglob("*")):
                 shutil.chown(path, self.user)
         self.port = free_port()
         self.url = f"postgresql://relive:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         options = ["--auth=password", "--pwfile=password", "--no-sync", "--locale=C", "-EUTF8"]
-        self._run("initdb", "-Ddata", "-Urelive", *options)
+        if not data:
+            self._run("initdb", "-Ddata", "-Urelive", *options)
         settings |= {"listen_addresses": "127.0.0.1", "port": self.port}
         settings |= {"unix_socket_directories": ""}
         with (self._folder / "data" / "postgresql.conf").open("a") as file:
@@ -57,6 +62,11 @@ class Cluster:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "-Ddata", f"--mode={mode}", "--wait", "stop")
 
+    def keep(self, data):
+        self.stop()
+        shutil.copytree(self._folder / "data", data)
+        self.start()
+
     def destroy(self):
         self.stop("immediate")
         shutil.rmtree(self._folder)
@@ -71,6 +81,9 @@ class Cluster:
         """The URL of a new, empty schema."""
         schema = f"store_{next(self._numbers)}"
         self.execute(f"CREATE SCHEMA {schema}")
+        return self.url_of(schema)
+
+    def url_of(self, schema):
         return f"{self.url}?options=-csearch_path%3D{schema}"
 
 
