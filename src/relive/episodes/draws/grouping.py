@@ -12,9 +12,10 @@ from relive.episodes.draws import figures, weights
 from relive.episodes.draws.figures import GROUP_COLUMNS, Figures, members_where
 from relive.episodes.draws.members import random_members
 from relive.episodes.draws.ordered import groups_in_order
-from relive.episodes.draws.rejection import Decay, Floats, Population
+from relive.episodes.draws.rejection import Decay, Floats, Population, Weighted
 from relive.episodes.filters.conditions import Junction
 from relive.episodes.filters.names import order_names
+from relive.episodes.filters.scan import Ints
 from relive.episodes.filters.selection import Selection
 from relive.episodes.reads.groups import eligible
 
@@ -50,42 +51,36 @@ class _Groups(Population):
     """The id of each group that has a match."""
 
     def __init__(self, selection: Selection, rng: np.random.Generator, request: Request) -> None:
-        super().__init__(selection, rng)
+        decay = None if request.half_life is None else Decay(selection, request.half_life)
+        super().__init__(selection, rng, decay)
         self._request, weight = request, request.weight
-        self._decay = None if request.half_life is None else Decay(selection, request.half_life)
         ((first, last),) = selection.tx.rows(_ID_RANGE)
         self._ids = range(0) if first is None else range(first, last + 1)
         if (usual_size := selection.size // max(1, len(self._ids))) > 32:
             # Else a large group's few recent members would be sought among all its old ones.
             selection.narrow_span(min(usual_size // 2, _MAX_WALK))
-        self._bound = 1.0 if weight is None else math.inf
+        self.bound = 1.0 if weight is None else math.inf
         if isinstance(weight, str):
-            self._bound = figures.upper_bound(selection, weight)
-        if self._bound == math.inf:
+            self.bound = figures.upper_bound(selection, weight)
+        if self.bound == math.inf:
             selection.for_listing()
 
     def cost_of_listing(self) -> float:
-        if self._bound == math.inf:
+        if self.bound == math.inf:
             return 0
         return min(len(self._ids), self.selection.size / _GROUP_COST)
 
-    def accepted(self, candidates: int) -> list[int]:
-        selection = self.selection
-        drawn = self.rng.integers(self._ids.start, self._ids.stop, candidates)
-        luck, values = None, selection.values | {"listed": drawn.tolist()}
-        if self._decay:
-            luck = self.rng.random(candidates)
-            values["first"] = max(values["first"], self._decay.first_to_beat(luck))
-        found = sorted(selection.tx.column(_with_a_match(selection.shape, True), **values))
-        is_hit = np.isin(drawn, found)
-        hits: list[int] = drawn[is_hit].tolist()
-        log_weights = self._log_weights(found, few=True)
-        if log_weights is None:
-            return hits
-        log_chances = log_weights[np.searchsorted(found, hits)] - math.log2(self._bound)
-        return self.kept(hits, log_chances, None if luck is None else luck[is_hit])
+    def blind(self, candidates: int) -> Ints:
+        return self.rng.integers(self._ids.start, self._ids.stop, candidates)
 
-    def listing(self) -> tuple[list[int], Floats | None]:
+    def hits(self, drawn: Ints, first: int) -> Weighted:
+        selection = self.selection
+        values = selection.values | {"listed": drawn.tolist()}
+        values["first"] = max(values["first"], first)
+        found = sorted(selection.tx.column(_with_a_match(selection.shape, True), **values))
+        return found, self._log_weights(found, few=True)
+
+    def listing(self) -> Weighted:
         selection, request = self.selection, self._request
         if request.weight is None and len(self._ids) * _GROUP_COST < selection.size:
             query = _with_a_match(selection.shape, False)
@@ -96,7 +91,7 @@ class _Groups(Population):
 
     def _log_weights(self, ids: list[int], few: bool) -> Floats | None:
         weight, known = self._request.weight, Figures(self.selection, ids, few)
-        by_age = self._decay.log_weights(known.newest_versions()) if self._decay else None
+        by_age = self.decay.log_weights(known.newest_versions()) if self.decay else None
         if weight is None:
             return by_age
         if isinstance(weight, str):

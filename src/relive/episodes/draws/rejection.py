@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
 from relive.episodes.filters.fields import VERSION
+from relive.episodes.filters.scan import Ints
 from relive.episodes.filters.selection import Selection
 
 Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+Weighted = tuple[list[int], Floats | None]
+"""Items in order, and the base-2 logarithms of their weights unless all are equal."""
 
 # What one candidate costs to check, in index entries scanned, and in distinct values walked.
 _ENTRIES_PER_CANDIDATE = 16
@@ -27,10 +29,14 @@ _MAX_ROUND = 50_000
 
 
 class Population(ABC):
-    """Numbered items with weights, reachable blind or by a list."""
+    """Numbered items with weights, reachable blind or by a list. No weight exceeds `bound`."""
 
-    def __init__(self, selection: Selection, rng: np.random.Generator) -> None:
-        self.selection, self.rng = selection, rng
+    bound: float
+
+    def __init__(
+        self, selection: Selection, rng: np.random.Generator, decay: "Decay | None"
+    ) -> None:
+        self.selection, self.rng, self.decay = selection, rng, decay
         self._effort = 0
 
     @abstractmethod
@@ -38,12 +44,16 @@ class Population(ABC):
         """In candidates checked."""
 
     @abstractmethod
-    def accepted(self, candidates: int) -> list[int]:
-        """Those kept of so many candidates: independent draws, each in proportion to weight."""
+    def blind(self, candidates: int) -> Ints:
+        """So many uniform draws from some numbers that include every item."""
 
     @abstractmethod
-    def listing(self) -> tuple[Sequence[int], Floats | None]:
-        """Every item, and the base-2 logarithms of their weights unless all are equal."""
+    def hits(self, drawn: Ints, first: int) -> Weighted:
+        """The items among `drawn`. Episodes whose `seq` is below `first` may be passed over."""
+
+    @abstractmethod
+    def listing(self) -> Weighted:
+        """Every item."""
 
     def draw(self, wanted: int) -> Iterator[int]:
         """Every item of positive weight in random order, cheaply for the first `wanted`."""
@@ -51,7 +61,7 @@ class Population(ABC):
         candidates, spent = min(2 * wanted + 8, _MAX_ROUND), 0
         while self._rejection_pays(spent + candidates):
             before = len(seen)
-            for item in self.accepted(candidates):
+            for item in self._accepted(candidates):
                 if item not in seen:
                     seen.add(item)
                     yield item
@@ -75,10 +85,21 @@ class Population(ABC):
             self._effort = candidates
         return self.cost_of_listing() > candidates
 
-    def kept(self, items: Sequence[int], log_chances: Floats, luck: Floats | None) -> list[int]:
-        """Those whose chance beats their `luck`, a random number that may be drawn beforehand."""
-        lucky = (self.rng.random(len(items)) if luck is None else luck) < np.exp2(log_chances)
-        return [item for item, keep in zip(items, lucky, strict=True) if keep]
+    def _accepted(self, candidates: int) -> list[int]:
+        """Those kept of so many candidates: independent draws, each in proportion to weight."""
+        drawn, luck, first = self.blind(candidates), None, 0
+        if self.decay and len(drawn):
+            luck = self.rng.random(len(drawn))
+            first = self.decay.first_to_beat(luck)
+        found, log_weights = self.hits(drawn, first)
+        is_hit = np.isin(drawn, found)
+        hits = drawn[is_hit]
+        if log_weights is not None:
+            luck = self.rng.random(len(hits)) if luck is None else luck[is_hit]
+            log_chances = log_weights[np.searchsorted(found, hits)] - math.log2(self.bound)
+            hits = hits[luck < np.exp2(log_chances)]
+        kept: list[int] = hits.tolist()
+        return kept
 
 
 def shuffled(rng: np.random.Generator, count: int, log_weights: Floats | None) -> Ints:

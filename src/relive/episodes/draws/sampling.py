@@ -13,12 +13,13 @@ from relive.episodes.database.backend import Row
 from relive.episodes.database.sql import Query, statement
 from relive.episodes.database.tables import INDEXED, episodes
 from relive.episodes.draws import weights
-from relive.episodes.draws.rejection import Decay, Floats, Ints, Population, shuffled
+from relive.episodes.draws.rejection import Decay, Population, Weighted, shuffled
 from relive.episodes.encoding import keys
 from relive.episodes.encoding.records import MAX_INTEGER
 from relive.episodes.filters import indexes
 from relive.episodes.filters.conditions import value_of
 from relive.episodes.filters.fields import COLUMNS, FINISHED, FLAGS, LABELS, REALS, Field
+from relive.episodes.filters.scan import Ints
 from relive.episodes.filters.selection import Plan, Selection
 
 _EPISODES_PER_VALUE = 16  # that a listing visits in the time that an index finds one distinct value
@@ -48,49 +49,39 @@ class Episodes(Population):
         weight: Field | None = None,
         decay: Decay | None = None,
     ) -> None:
-        super().__init__(selection, rng)
-        self._weight, self._decay = weight, decay
-        self._bound = weights.upper_bound(selection.tx, weight) if weight else 1.0
+        super().__init__(selection, rng, decay)
+        self._weight = weight
+        self.bound = weights.upper_bound(selection.tx, weight) if weight else 1.0
         self._indexed: dict[object, Ints | None] = {}
-        if self._bound == math.inf:
+        if self.bound == math.inf:
             selection.for_listing()
 
     def cost_of_listing(self) -> float:
-        return 0 if self._bound == math.inf else self.selection.size / 2
+        return 0 if self.bound == math.inf else self.selection.size / 2
 
-    def accepted(self, candidates: int) -> list[int]:
+    def blind(self, candidates: int) -> Ints:
         selection = self.selection
         if selection.index not in self._indexed:
             self._indexed[selection.index] = selection.candidates()
         pool = self._indexed[selection.index]
         if pool is None:
-            drawn = self.rng.integers(selection.span.start, selection.span.stop, candidates)
-        else:
-            drawn = self.rng.choice(pool, candidates if len(pool) else 0)
-        luck, hopeful = None, drawn
-        if self._decay and len(drawn):
-            luck = self.rng.random(len(drawn))
-            hopeful = drawn[drawn >= self._decay.first_to_beat(luck)]
-        found = {row[0]: row for row in _rows(selection, self._weight or FINISHED, hopeful)}
-        is_hit = np.array([seq in found for seq in drawn.tolist()], bool)
-        hits: list[int] = drawn[is_hit].tolist()
-        log_weights = self._log_weights([found[seq] for seq in hits])
-        if log_weights is None:
-            return hits
-        log_chances = log_weights - math.log2(self._bound)
-        return self.kept(hits, log_chances, None if luck is None else luck[is_hit])
+            return self.rng.integers(selection.span.start, selection.span.stop, candidates)
+        return self.rng.choice(pool, candidates if len(pool) else 0)
 
-    def listing(self) -> tuple[list[int], Floats | None]:
-        rows = _rows(self.selection, self._weight or FINISHED)
-        return [row[0] for row in rows], self._log_weights(rows)
+    def hits(self, drawn: Ints, first: int) -> Weighted:
+        return self._weighted(drawn[drawn >= first])
 
-    def _log_weights(self, rows: list[Row]) -> Floats | None:
-        by_age = self._decay.log_weights([row[1] for row in rows]) if self._decay else None
-        if self._weight is None:
-            return by_age
-        values = weights.as_column(self._weight, [row[2] for row in rows])
-        by_name = weights.log_weights_by_name(self._weight.name, values)
-        return by_name if by_age is None else by_name + by_age
+    def listing(self) -> Weighted:
+        return self._weighted(None)
+
+    def _weighted(self, among: Ints | None) -> Weighted:
+        rows = _rows(self.selection, self._weight or FINISHED, among)
+        log_weights = self.decay.log_weights([row[1] for row in rows]) if self.decay else None
+        if self._weight is not None:
+            values = weights.as_column(self._weight, [row[2] for row in rows])
+            by_name = weights.log_weights_by_name(self._weight.name, values)
+            log_weights = by_name if log_weights is None else by_name + log_weights
+        return [row[0] for row in rows], log_weights
 
 
 def sample(
