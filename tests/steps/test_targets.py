@@ -145,6 +145,13 @@ def test_the_keyword_for_streams_of_another_write_gets_a_warning(write, given, m
     assert list(buffer.fields) == ["x", given]
 
 
+def test_priorities_in_place_of_priority_gets_a_warning_where_priorities_count():
+    steps = {"x": [1, 2], "priorities": [3.0, 4.0]}
+    with pytest.warns(DataWarning, match="'priorities' .* takes priority="):
+        ReplayBuffer(9, sampler=Prioritized()).extend(**steps)
+    assert warnings_of(ReplayBuffer(9), "x priorities") == []
+
+
 def test_a_rollout_warns_of_the_names_that_its_advantages_need():
     rollout = RolloutBuffer(2)
     [warning] = warnings_of(rollout, "dones obs obs_next")

@@ -201,7 +201,7 @@ def _schema_and_packer(handle: Handle, values: Values, shape: Shape) -> tuple[Sc
 def _fix_schema(handle: Handle, schema: Schema) -> None:
     if not handle.ring.schema.leaves:
         handle.check_writable()
-        warn_of_near_misses(schema.tree)
+        warn_of_near_misses(schema.tree, prioritized=handle.ring.settings.prioritized)
         handle.fix_schema(schema)
 
 

@@ -27,16 +27,20 @@ _UNUSED = {
 }
 
 
-def warn_of_near_misses(fields: Mapping[str, Any], *, pairs: bool = True) -> None:
+def warn_of_near_misses(
+    fields: Mapping[str, Any], *, pairs: bool = True, prioritized: bool = False
+) -> None:
     """Warn once of each such field. `pairs` says whether `next_x` means something too."""
-    for message in _near_misses(fields, pairs):
+    for message in _near_misses(fields, pairs, prioritized):
         if tell := listener.get():
             tell(message)
         else:
             warn(message, DataWarning)
 
 
-def _near_misses(fields: Mapping[str, Any], pairs: bool) -> Iterator[str]:
+def _near_misses(fields: Mapping[str, Any], pairs: bool, prioritized: bool) -> Iterator[str]:
+    if prioritized and "priorities" in fields:
+        yield "'priorities' is stored as plain data, so it weighs no draw. A write takes priority=."
     present = set(fields)
     if "terminated" in fields:
         present.add("done")
