@@ -9,7 +9,7 @@ listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", defa
 """Is told of doubtful names in place of a warning. Unlike `catch_warnings`, it is per thread."""
 
 
-def warn(message: str, category: type[Warning]) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called relive."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("relive."):

@@ -35,6 +35,15 @@ def test_episodes_are_imported_once_and_exported_equal(relive_, url):  # noqa: F
         assert list(relive.read("out.parquet")) == list(store)
 
 
+@pytest.mark.parametrize("scheme", ["sqlite", "sqlite+pysqlite"])
+def test_a_sqlite_url_is_guarded_like_its_path(relive_, scheme):
+    Path("broken.jsonl").write_text(Path("trials.jsonl").read_text() + "{")
+    assert relive_("import", "broken.jsonl", f"{scheme}:///runs.db").status == 1
+    assert not Path("runs.db").exists()
+    assert relive_("import", "trials.jsonl", f"{scheme}:///runs.db").status == 0
+    assert relive_("import", "runs.db", f"{scheme}:///runs.db").status == 1
+
+
 def test_sources_that_a_shell_expanded_are_one_import(relive_):
     save(Path("more.jsonl"), RECORDS["verl"])
     shutil.copy("steps.csv", "more.csv")

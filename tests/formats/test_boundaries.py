@@ -168,6 +168,14 @@ def test_transform_sees_each_episode_and_cannot_join_them():
     assert report.lines() == ["Left out episodes for which transform gave None: 1."]
 
 
+def test_transform_may_give_tensors_of_a_format_that_numpy_lacks():
+    torch = pytest.importorskip("torch")
+    embedded = torch.tensor([0.5, 2.0], dtype=torch.bfloat16, requires_grad=True)
+    table = {"episode": [0, 0], "obs": [0, 1], "next_obs": [1, 2]}
+    buffer, _ = read_with_report(table, transform=lambda episode: {"x": embedded})
+    assert buffer.episodes[0]["x"].tolist() == [0.5, 2]
+
+
 def test_a_data_frame_keeps_its_dtypes_and_its_index_names_the_episodes():
     frame = pd.DataFrame(
         {

@@ -24,12 +24,13 @@ from relive.formats import (
     read_with_report,
     scratch_folder,
     stored_kind,
+    without_sqlite,
 )
 
 
 def check_apart(source: str, dest: str) -> None:
     """Refuse a destination that is the source, or a folder around it."""
-    source, dest = (path.removeprefix("sqlite:///") for path in (source, dest))
+    source, dest = without_sqlite(source), without_sqlite(dest)
     if is_url(source) or is_url(dest):
         return
     inner, outer = (Path(os.path.realpath(as_path(path))) for path in (source, dest))

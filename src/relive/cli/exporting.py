@@ -5,13 +5,7 @@ from argparse import Namespace
 from relive.cli import destinations, sources
 from relive.cli.display import counted, public_name, say, say_json, say_notes
 from relive.errors import ArgumentError
-from relive.formats import (
-    as_path,
-    clear_leftovers,
-    is_url,
-    stored_kind,
-    write_with_report,
-)
+from relive.formats import as_path, clear_leftovers, is_url, stored_kind, write_with_report
 
 _WRITE_OPTIONS = ("where", "images", "fps", "task", "robot_type", "videos")
 

@@ -21,13 +21,14 @@ from relive.formats import (
     read_deferring_signals,
     read_with_report,
     stored_kind,
+    without_sqlite,
 )
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".npz", ".hdf5", ".h5")
 
 
 def run(options: Namespace) -> int:
-    if not is_url(file := options.dest.removeprefix("sqlite:///")):
+    if not is_url(file := without_sqlite(options.dest)):
         clear_leftovers(as_path(file).resolve().parent)
     for source in options.sources:
         destinations.check_apart(source, options.dest)
@@ -119,7 +120,7 @@ def _episodes(options: Namespace, arguments: dict[str, Any]) -> tuple[Report, in
 
 def _destination_store(options: Namespace, stack: ExitStack) -> "relive.EpisodeStore":
     """The store at DEST; or a draft of a new one, which takes its place when `stack` closes."""
-    given = options.dest.removeprefix("sqlite:///")
+    given = without_sqlite(options.dest)
     stored = stored_kind(given)
     if stored == "database":
         if options.capacity is not None:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import relive
+from relive._trees import by_name
 from relive.cli import sources
 from relive.cli.display import as_text, say, say_json, say_table, shortened
 from relive.errors import ArgumentError, IdError
-from relive.formats import by_name, is_store, text_of
+from relive.formats import is_store, text_of
 
 if TYPE_CHECKING:
     from relive import Episode, EpisodeStore, ReplayBuffer

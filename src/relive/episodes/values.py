@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from relive._tensors import to_numpy
 from relive.errors import FieldError
 
 MAX_BYTES = 512 * 2**20
@@ -143,7 +144,7 @@ class Cleaner:
             self._in_model = outer
             return result
         if hasattr(value, "__dlpack__"):
-            return self._object(_tensor_to_array(value), depth)
+            return self._object(to_numpy(value), depth)
         if self._in_model and isinstance(value, datetime.date | datetime.time):
             return value.isoformat()
         if self._in_model and isinstance(value, uuid.UUID | decimal.Decimal | pathlib.PurePath):
@@ -233,14 +234,6 @@ def _dict_key(key: Any) -> str | int:
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return int(key)
     raise _Refusal(f"has a key of type {type(key).__name__}. Use text or whole numbers as keys.")
-
-
-def _tensor_to_array(tensor: Any) -> Any:
-    if hasattr(tensor, "detach"):
-        tensor = tensor.detach().cpu()
-        return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
-    array = np.asarray(tensor)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def same(left: Any, right: Any) -> bool:

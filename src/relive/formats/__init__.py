@@ -4,7 +4,6 @@
 names here are all that the command line and the viewer use.
 """
 
-from relive._trees import by_name
 from relive.formats.conversations.chat import text_of
 from relive.formats.conversations.images import encoded, is_image
 from relive.formats.conversations.messages import steps_at
@@ -15,14 +14,13 @@ from relive.formats.files.sources import as_path, plain_suffix
 from relive.formats.outcome import Report
 from relive.formats.reading import kind_of, read, read_deferring_signals, read_with_report
 from relive.formats.steps.minari import is_minari
-from relive.formats.stored import is_store, is_url, stored_kind
+from relive.formats.stored import is_store, is_url, stored_kind, without_sqlite
 from relive.formats.writing import write, write_with_report
 
 __all__ = [
     "Report",
     "as_path",
     "atomic_path",
-    "by_name",
     "clear_leftovers",
     "encoded",
     "holding_signals",
@@ -40,6 +38,7 @@ __all__ = [
     "stored_kind",
     "text_of",
     "to_plain",
+    "without_sqlite",
     "write",
     "write_with_report",
 ]

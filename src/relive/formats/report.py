@@ -1,9 +1,9 @@
 """Recording what an import or an export does, and what it leaves out."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import SupportsInt
 
+from relive._warnings import warn
 from relive.errors import DataWarning
 from relive.formats import outcome
 
@@ -48,6 +48,6 @@ class Report(outcome.Report):
         return report
 
     def warn(self) -> None:
-        """Give `lines` as one `DataWarning`, on behalf of the caller's caller."""
+        """Give `lines` as one `DataWarning`."""
         if lines := self.lines():
-            warnings.warn(" ".join(lines), DataWarning, stacklevel=3)
+            warn(" ".join(lines), DataWarning)

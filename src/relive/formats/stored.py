@@ -24,6 +24,11 @@ def is_url(path: object) -> bool:
     return hasattr(path, "drivername") or (isinstance(path, str) and bool(_URL.match(path)))
 
 
+def without_sqlite(location: str) -> str:
+    """The path within a SQLite URL. Any other path or URL stays as it is."""
+    return re.sub(r"^sqlite[\w+]*:///", "", location)
+
+
 def stored_kind(path: object) -> StoredKind | None:
     """Which kind of container lives at `path`, if any. Every URL is taken for a database's."""
     if is_url(path):
@@ -50,7 +55,7 @@ def _is_sqlite(path: Path) -> bool:
 def new_store(options: Mapping[str, Any]) -> Iterator["relive.EpisodeStore"]:
     """A store to fill. After an error it is closed, and a file that was made for it is deleted."""
     url = options.get("url")
-    name = re.sub(r"^sqlite[\w+]*:///", "", str(url))
+    name = without_sqlite(str(url))
     made = url is not None and not is_url(name) and not os.path.lexists(as_path(name))
     store = relive.EpisodeStore(**options)
     try:

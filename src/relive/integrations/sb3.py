@@ -4,7 +4,6 @@ SB3 is extended through private names. All use of them is here, and its tests li
 """
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from relive import steps
 from relive._arguments import real, whole
 from relive._extras import require
 from relive._tensors import Array
+from relive._warnings import warn
 from relive.errors import ArgumentError, FieldError, IdError
 
 require("stable_baselines3", "sb3")
@@ -173,10 +173,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Random transitions in SB3's form, normalized by the `VecNormalize` given as `env`."""
         if not self._warned and isinstance(self.buffer.sampler, steps.Prioritized):
             self._warned = True
-            warnings.warn(
+            warn(
                 "SB3's own training never updates priorities, so this Prioritized sampler does "
-                "nothing. Use PrioritizedDQN, or a train method that calls sample_with_weights.",
-                stacklevel=2,
+                "nothing. Use PrioritizedDQN, or a train method that calls sample_with_weights."
             )
         return self._samples(self._draw(batch_size), env)
 

@@ -3,7 +3,6 @@
 import json
 import math
 import uuid
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from relive._arguments import whole
 from relive._extras import require
+from relive._warnings import warn
 from relive.episodes import Episode, EpisodeStore, F
 from relive.errors import ArgumentError, FormatError
 
@@ -165,10 +165,9 @@ class ReplayGRPOTrainer(HookedTrainer):
                 "of date. Switch it off, or pass replay=False."
             )
         if any(isinstance(part, torch.nn.Dropout) and part.p for part in self.model.modules()):
-            warnings.warn(
+            warn(
                 "This model has dropout, which adds noise to the importance ratios of a batch "
-                "with replayed rollouts. Pass disable_dropout=True to GRPOConfig.",
-                stacklevel=3,
+                "with replayed rollouts. Pass disable_dropout=True to GRPOConfig."
             )
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
@@ -279,10 +278,9 @@ class ReplayGRPOTrainer(HookedTrainer):
         if self._replay and self.accelerator.is_main_process and path.exists():
             self._pool.load(path)
             if self._pool.groups and not self.store.count(F.group.isin(list(self._pool.groups))):
-                warnings.warn(
+                warn(
                     f"{self.store!r} has none of the rollouts that {checkpoint} could replay. "
-                    "Pass the store of the run that you resume as store=.",
-                    stacklevel=2,
+                    "Pass the store of the run that you resume as store=."
                 )
 
 

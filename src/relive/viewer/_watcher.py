@@ -4,7 +4,6 @@ import contextlib
 import copy
 import itertools
 import os
-import re
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -55,7 +54,7 @@ class Watcher:
 
     def _open(self, location: str, options: dict[str, Any]) -> None:
         self._live = formats.stored_kind(location) in ("database", "mapped")
-        if path := _path_of(location):
+        if not formats.is_url(path := formats.without_sqlite(location)):
             self._watched = formats.as_path(path).absolute()
             self._stamp = self._stamp_now()
         options = {**options, "read_only": True}
@@ -100,12 +99,6 @@ class Watcher:
     def close(self) -> None:
         if self._own_store is not None:
             self._own_store.close()
-
-
-def _path_of(location: str) -> str | None:
-    """The file, folder or glob that a path or a SQLite URL names."""
-    path = re.sub(r"^sqlite[\w+]*:///", "", location)
-    return None if "://" in path else path
 
 
 def _without_secrets(url: str) -> str:

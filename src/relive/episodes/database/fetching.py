@@ -26,6 +26,11 @@ _chunks = (
     .order_by(chunks.c.episode, chunks.c.start)
 )
 _CHUNKS, _HEADERS = Statement(_chunks), Statement(_chunks.where(chunks.c.start == constant(HEADER)))
+HEADER_DATA = (
+    sa.select(chunks.c.data)
+    .where(chunks.c.episode == episodes.c.seq, chunks.c.start == constant(HEADER))
+    .scalar_subquery()
+)
 _FIND = Statement(sa.select(episodes.c.seq).where(episodes.c.id == param("id", Bytes)))
 
 

@@ -7,14 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from relive.episodes.database.backend import (
-    Backend,
-)
+from relive.episodes.database.backend import Backend
 from relive.episodes.database.postgresql import PostgreSQL
 from relive.episodes.database.sqlite import SQLite
-from relive.errors import (
-    ArgumentError,
-)
+from relive.errors import ArgumentError
 
 
 def backend_for(url: Any, *, read_only: bool, durable: bool) -> Backend:

@@ -9,14 +9,7 @@ from relive.episodes.database import fetching
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import keys, step_index
 from relive.episodes.filters import indexes
-from relive.episodes.filters.expressions import (
-    Combination,
-    Comparison,
-    Filter,
-    Name,
-    Not,
-    SomeStep,
-)
+from relive.episodes.filters.expressions import Combination, Comparison, Filter, Name, Not, SomeStep
 from relive.episodes.filters.fields import COLUMNS, LABELS, Field, field_of
 from relive.episodes.filters.scan import RecentFilters
 from relive.errors import ArgumentError, FilterError

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 
 from relive._extras import require
 from relive.episodes.database.backend import Row
-from relive.episodes.database.sql import Query, constant, statement
-from relive.episodes.database.tables import HEADER, chunks, episodes
+from relive.episodes.database.fetching import HEADER_DATA
+from relive.episodes.database.sql import Query, statement
+from relive.episodes.database.tables import episodes
 from relive.episodes.encoding import codec, keys
 from relive.episodes.episode import FIELDS
 from relive.episodes.filters.fields import COLUMNS, FLAGS, LABELS, REALS
@@ -33,10 +34,7 @@ def column_names(columns: object) -> list[str] | None:
 
 @statement
 def _rows(plan: Plan, columns: tuple[str, ...], with_header: bool) -> Query:
-    header = sa.select(chunks.c.data).where(
-        chunks.c.episode == episodes.c.seq, chunks.c.start == constant(HEADER)
-    )
-    last = header.scalar_subquery() if with_header else sa.null()
+    last = HEADER_DATA if with_header else sa.null()
     query = sa.select(*(episodes.c[name] for name in columns), last).select_from(episodes)
     return query.where(*plan.where()).order_by(episodes.c.seq)
 

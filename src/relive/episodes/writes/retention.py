@@ -17,7 +17,7 @@ from relive.episodes.database.sql import Statement, param
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.draws.sampling import Episodes
 from relive.episodes.encoding.records import MAX_INTEGER
-from relive.episodes.filters.fields import Field
+from relive.episodes.filters.fields import SEQ, Field
 from relive.episodes.filters.names import Names
 from relive.episodes.filters.selection import Selection
 from relive.episodes.rules import Best, Newest, Settings, settings_from
@@ -177,7 +177,7 @@ class _Choosing:
         is_unlucky = newcomer and (
             self._rng.random() * state.completed >= state.finished - state.claimed - 1
         )
-        if is_unlucky and free.rows(among=(Field("column", "seq"), [newcomer])):
+        if is_unlucky and free.rows(among=(SEQ, [newcomer])):
             return [newcomer]
         drawn = Episodes(free, self._rng).draw(wanted)
         return list(islice((seq for seq in drawn if seq not in (newcomer, self._spared)), wanted))

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from relive.episodes import ranking
 from relive.episodes.database import fetching, tables
-from relive.episodes.database.sql import Statement, among, constant, param, statement
-from relive.episodes.database.tables import HEADER, Bytes, chunks, episodes, groups
+from relive.episodes.database.sql import Statement, among, param, statement
+from relive.episodes.database.tables import Bytes, episodes, groups
 from relive.episodes.database.transactions import Transaction
 from relive.episodes.encoding import codec, keys
 from relive.episodes.encoding.records import Record, Step, body_of, header_of, record_of, summed
@@ -28,10 +28,7 @@ _DIGESTS = Statement(
         among(episodes.c.id, param("ids", Bytes))
     )
 )
-_header = sa.select(chunks.c.data).where(
-    chunks.c.episode == episodes.c.seq, chunks.c.start == constant(HEADER)
-)
-_rows = sa.select(episodes, _header.scalar_subquery())
+_rows = sa.select(episodes, fetching.HEADER_DATA)
 _ROW = Statement(_rows.where(episodes.c.id == param("id", Bytes)))
 _ROWS = Statement(_rows.where(among(episodes.c.seq, param("seqs"))).order_by(episodes.c.seq))
 _UNCHANGED = Statement(

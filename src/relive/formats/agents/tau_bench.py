@@ -3,13 +3,7 @@
 from collections.abc import Iterator
 
 from relive.errors import FormatError
-from relive.formats.conversations.assembly import (
-    assemble,
-    has_list,
-    index_of,
-    reward_of,
-    without,
-)
+from relive.formats.conversations.assembly import assemble, has_list, index_of, reward_of, without
 from relive.formats.conversations.entries import EpisodeFormat, ImportState, Json
 from relive.formats.conversations.messages import steps_at
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import relive
+from relive._tensors import to_numpy
 from relive._trees import by_name, dotted, leaves, nest, tree_map
 from relive.errors import ArgumentError
 from relive.formats.report import Report
@@ -26,22 +27,22 @@ class Export:
     def __init__(self, buffer: relive.ReplayBuffer, report: Report) -> None:
         # Other processes may write to a mapped buffer; a copy of it holds still.
         self.buffer = buffer if buffer.path is None else copy.deepcopy(buffer)
-        self.ids = _on_host(self.buffer.ids)
+        self.ids = self.buffer.ids
         location = self.buffer.locate(self.ids)
-        self.episode = np.unique(_on_host(location.episode), return_inverse=True)[1]
-        self.step = _on_host(location.index)
+        self.episode = np.unique(location.episode, return_inverse=True)[1]
+        self.step = location.index
         self.sample = self.read(self.ids[:0]) if self.buffer.fields else {}
         self.cut = np.zeros(0, bool)
         if len(self.ids):
             names = [name for name in ("terminated", "done", "truncated") if name in self.sample]
             flags = self.buffer.get(self.ids, fields=names)
-            self.cut = _on_host(flags.last) & ~flagged(tree_map(_on_host, flags), len(self.ids))
+            self.cut = to_numpy(flags.last) & ~flagged(tree_map(to_numpy, flags), len(self.ids))
             is_prioritized = isinstance(self.buffer.sampler, relive.Prioritized)
-            if is_prioritized and np.ptp(_on_host(self.buffer.priorities(self.ids))):
+            if is_prioritized and np.ptp(self.buffer.priorities(self.ids)):
                 report.note("Left out the priorities. A snapshot, from buffer.save, keeps them.")
 
     def read(self, ids: Array, fields: list[str] | None = None) -> dict[str, Any]:
-        return tree_map(_on_host, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
+        return tree_map(to_numpy, self.buffer.get(ids, fields=fields))  # type: ignore[no-any-return]
 
     def stored(self, name: str, ids: Array) -> Array:
         """One array of a field, or its files if it is of JPEG."""
@@ -132,7 +133,3 @@ class Export:
 def _quoted(text: str) -> str:
     """JSON in which letters stay readable, and only lone surrogates are escaped."""
     return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
-
-
-def _on_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else np.asarray(array.cpu())

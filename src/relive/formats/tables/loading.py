@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import relive
+from relive._tensors import to_numpy
 from relive._trees import by_name, leaves, tree_map
 from relive._warnings import listener
 from relive.errors import ArgumentError, FieldError
@@ -99,7 +100,7 @@ def transformed(parts: Iterable[Steps], transform: Transform, report: Report) ->
             if result is None:
                 report.leave_out("episodes for which transform gave None")
                 continue
-            fields = tree_map(_as_array, result) if isinstance(result, Mapping) else {}
+            fields = tree_map(to_numpy, result) if isinstance(result, Mapping) else {}
             lengths = {array.shape[:1] for _, array in leaves(fields)}
             if len(lengths) != 1 or () in lengths:
                 shapes = {name: array.shape for name, array in by_name(fields).items()}
@@ -122,10 +123,6 @@ def _still_images(part: Steps, arrays: dict[str, Array]) -> dict[str, relive.Fie
         if kept.compress == "jpeg" and name in arrays and arrays[name].dtype == np.uint8
         if arrays[name].ndim == len(before[name].shape)
     }
-
-
-def _as_array(value: Any) -> Array:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
 def new_buffer(

@@ -10,11 +10,7 @@ from numpy.typing import ArrayLike
 from relive._arguments import folder_path
 from relive._tensors import Array
 from relive.integrations.ray import _manifest
-from relive.integrations.ray._arguments import (
-    checked_limits,
-    checked_options,
-    id_array,
-)
+from relive.integrations.ray._arguments import checked_limits, checked_options, id_array
 from relive.integrations.ray._handle import drawing, opening, queries
 from relive.integrations.ray._handle.shards import Shards
 from relive.integrations.ray._handle.state import Handle

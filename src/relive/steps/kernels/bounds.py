@@ -7,14 +7,7 @@ one does, and the next call undoes its half-written step.
 
 from relive._jit import helper, inline, kernel
 from relive.errors import FormatError
-from relive.steps.kernels.records import (
-    POOL_BYTES,
-    Record,
-    as_cells,
-    as_pool,
-    as_ring,
-    as_state,
-)
+from relive.steps.kernels.records import POOL_BYTES, Record, as_cells, as_pool, as_ring, as_state
 
 DAMAGED = (
     "The buffer is damaged: a link or a count in it is not what relive stored. Opening its folder "

@@ -12,14 +12,7 @@ from relive.steps.kernels import tree
 from relive.steps.kernels.bounds import checked_ring, expect
 from relive.steps.kernels.memory import address_of, float32s, float64s, int64s
 from relive.steps.kernels.priorities import BLOCK
-from relive.steps.kernels.records import (
-    FIRST,
-    LAST,
-    Record,
-    as_rule,
-    as_state,
-    as_streams,
-)
+from relive.steps.kernels.records import FIRST, LAST, Record, as_rule, as_state, as_streams
 from relive.steps.kernels.rows import (
     episode_at,
     id_at,

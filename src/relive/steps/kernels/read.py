@@ -33,10 +33,7 @@ from relive.steps.kernels.records import (
     as_state,
     as_step,
 )
-from relive.steps.kernels.rows import (
-    row_of,
-    side_at,
-)
+from relive.steps.kernels.rows import row_of, side_at
 
 # A ring's scratch during a read: for each step of a block, the addresses of its own row, its
 # window's last row and its next_x; the window's discount; the link that it followed last; then its

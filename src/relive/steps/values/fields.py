@@ -11,11 +11,9 @@ import numpy as np
 
 from relive._arguments import whole
 from relive._tensors import Array
+from relive._trees import KeyPath, dotted
 from relive.errors import ArgumentError, FieldError
 from relive.steps.values import casts, jpeg
-
-Path = tuple[str | int, ...]
-"""A field's name, then the dict keys and tuple positions that lead to one of its arrays."""
 
 TEXT = np.dtype(object)
 DEFAULT_QUALITY = 90
@@ -107,15 +105,11 @@ def from_utf8(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
-def dotted(path: Path) -> str:
-    return ".".join(map(str, path))
-
-
 @dataclass(frozen=True)
 class Leaf:
     """One array of a field. `default` holds the bytes that a write without the field stores."""
 
-    path: Path
+    path: KeyPath
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     stack_axis: int | None = None

@@ -10,9 +10,10 @@ import numpy as np
 
 from relive import _trees
 from relive._tensors import Array, is_tensor
+from relive._trees import KeyPath, dotted
 from relive.errors import FieldError
 from relive.steps.values import casts
-from relive.steps.values.fields import Field, Leaf, Path, dotted
+from relive.steps.values.fields import Field, Leaf
 from relive.steps.values.tensors import without_values
 
 
@@ -118,7 +119,7 @@ class Schema:
         return found
 
     def _collect(
-        self, node: Any, value: Any, path: Path, found: dict[int, Any], partial: bool
+        self, node: Any, value: Any, path: KeyPath, found: dict[int, Any], partial: bool
     ) -> None:
         if isinstance(node, int):
             if node in found:
@@ -207,12 +208,12 @@ def paired_names(names: Iterable[str]) -> list[str]:
     return paired
 
 
-def twin(path: Path) -> Path:
+def twin(path: KeyPath) -> KeyPath:
     """The path in x of a path in next_x."""
     return (str(path[0]).removeprefix("next_"), *path[1:])
 
 
-def _first_leaf(path: Path, value: Any, leading_axes: int) -> Leaf:
+def _first_leaf(path: KeyPath, value: Any, leading_axes: int) -> Leaf:
     array = casts.as_array(dotted(path), without_values(value))
     if array.ndim < leading_axes:
         raise _no_leading_axes(path, array.shape, leading_axes)
@@ -227,7 +228,7 @@ def nan_flag(name: str) -> FieldError:
     )
 
 
-def _no_leading_axes(path: Path, shape: tuple[int, ...], axes: int) -> FieldError:
+def _no_leading_axes(path: KeyPath, shape: tuple[int, ...], axes: int) -> FieldError:
     if axes > 1:
         return FieldError(
             f"'{dotted(path)}' has the shape {shape}, but this call needs two leading axes: "
@@ -239,7 +240,7 @@ def _no_leading_axes(path: Path, shape: tuple[int, ...], axes: int) -> FieldErro
     )
 
 
-def _match_twins(leaves: dict[Path, Leaf], name: str) -> None:
+def _match_twins(leaves: dict[KeyPath, Leaf], name: str) -> None:
     """Give each leaf of next_x the settings of its leaf in x."""
     following = [path for path in leaves if path[0] == f"next_{name}"]
     if {twin(path) for path in following} != {path for path in leaves if path[0] == name}:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from relive._tensors import Array, to_numpy
+from relive._trees import by_name
 from relive.errors import IdError
-from relive.formats import by_name
 from relive.steps import Field, Prioritized, ReplayBuffer
 
 Result = TypeVar("Result")

@@ -19,13 +19,7 @@ from relive.formats.steps.csv.blocks import split_regular
 from relive.formats.tables.arrow import column_of
 from relive.formats.tables.cells import Use, from_values
 from relive.formats.tables.columns import Table
-from relive.formats.tables.dialect import (
-    SAMPLE_SIZE,
-    Dialect,
-    lacks_header,
-    long_cells,
-    too_long,
-)
+from relive.formats.tables.dialect import SAMPLE_SIZE, Dialect, lacks_header, long_cells, too_long
 from relive.formats.tables.literals import decimal_mark
 from relive.formats.tables.manifest import MANIFEST_COLUMN, MANIFEST_START, mapping_for
 from relive.formats.tables.mapping import ColumnMapping

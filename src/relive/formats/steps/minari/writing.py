@@ -15,11 +15,7 @@ from relive.formats.files.progress import Bar
 from relive.formats.report import Report
 from relive.formats.steps.minari.reading import KEEPS_TEXT, MAIN_FILE, blank, is_minari
 from relive.formats.tables.export import Export
-from relive.formats.tables.loading import (
-    episode_rows,
-    flagged,
-    mention_lost_starts,
-)
+from relive.formats.tables.loading import episode_rows, flagged, mention_lost_starts
 
 WRITTEN_VERSION = "0.5.4"
 

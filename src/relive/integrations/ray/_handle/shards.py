@@ -2,13 +2,13 @@
 
 import os
 import time
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
+from relive._warnings import warn
 from relive.errors import ReliveError
 from relive.integrations.ray._coordinator import ask
 from relive.integrations.ray._errors import ShardError, ShardWarning
@@ -172,7 +172,7 @@ class Shards:
     def warn(self) -> None:
         """Pass on the news. Only the user's own calls do so, never the background timer."""
         while self._news:
-            warnings.warn(self._news.pop(0), ShardWarning, stacklevel=2)
+            warn(self._news.pop(0), ShardWarning)
 
     def deadline(self) -> float:
         return time.monotonic() + self.spec.timeout
