@@ -44,6 +44,8 @@ def nest(items: Iterable[tuple[KeyPath, Any]]) -> Any:
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `function` to each leaf, and to its peers in `others`."""
     if isinstance(tree, Mapping):
+        if not others:  # at half the cost, which every read of frames pays
+            return {k: tree_map(function, v) for k, v in tree.items()}
         return {k: tree_map(function, v, *(other[k] for other in others)) for k, v in tree.items()}
     if isinstance(tree, tuple):
         return tuple(tree_map(function, *peers) for peers in zip(tree, *others, strict=True))

@@ -1,7 +1,7 @@
 """`offsets=`: fields that a read takes from the steps around each one that was chosen."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,5 +74,5 @@ class Offsets:
 
 
 def check_pad(pad: Any) -> None:
-    if not isinstance(pad, str) or pad not in get_args(Pad):
+    if not isinstance(pad, str) or pad not in ("edge", "zeros"):
         raise ArgumentError(f"pad must be 'edge' or 'zeros', not {pad!r}.")

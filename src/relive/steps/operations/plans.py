@@ -1,6 +1,7 @@
 """`ReadPlan`: where a read of some leaves, in some shape, puts them in one block of bytes."""
 
 import math
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -35,6 +36,7 @@ class ReadPlan:
         self.positions = [p for p in selected if p not in ring.layout.resident]
         self.resident = [(p, self.sources[p]) for p in selected if p in ring.layout.resident]
         self.pooled = [p for p in self.positions if ring.layout.places[p].pool is not None]
+        self.pools = by_pool(ring, self.pooled)
         self._views: list[tuple[tuple[int, ...], np.dtype[Any], int]] = []
         self.nbytes = 0
         self._reserve(shape, np.int64, align=1)
@@ -128,6 +130,14 @@ def source_of(ring: Ring, position: int) -> int:
         return NEXT_ROW
     from_the_end = name.startswith("next_") or name in ("done", "terminated", "truncated")
     return LAST_ROW if from_the_end else OWN_ROW
+
+
+def by_pool(ring: Ring, pooled: Iterable[int]) -> dict[Any, list[int]]:
+    """For each pool, those of these leaves that it holds: an x, and then its next_x."""
+    places, found = ring.layout.places, dict[Any, list[int]]()
+    for position in sorted(pooled, key=lambda position: places[position].role):
+        found.setdefault(places[position].pool, []).append(position)
+    return found
 
 
 def plan_for(ring: Ring, selected: tuple[int, ...] | None, shape: tuple[int, ...]) -> ReadPlan:

@@ -1,8 +1,5 @@
 """Turning the frame numbers that a read finds in rows into values."""
 
-from collections.abc import Iterator
-from itertools import groupby
-
 import numpy as np
 
 from relive._tensors import Array
@@ -24,13 +21,13 @@ def read_pool(ring: Ring, pool: int, leaf: Leaf, numbers: list[Array]) -> list[A
     if leaf.encoded:
         return read_images(ring, pool, leaf, numbers)
     values = [np.empty(each.shape[:-1] + leaf.shape, leaf.dtype) for each in numbers]
-    for arguments in _in_pairs(numbers, values):
-        read_stacks(ring.pools[pool], *arguments)
+    flat = [
+        (each.reshape(-1), out.reshape(-1).view(np.uint8))
+        for each, out in zip(numbers, values, strict=True)
+    ]
+    if len(flat) == 2 and numbers[0].shape == numbers[1].shape:  # x and next_x of the same steps
+        read_stacks(ring.pools[pool], *flat[0], *flat[1])
+    else:
+        for arguments in flat:
+            read_stacks(ring.pools[pool], *arguments, _NO_NUMBERS, _NO_BYTES)
     return values
-
-
-def _in_pairs(numbers: list[Array], values: list[Array]) -> Iterator[list[Array]]:
-    """The kernel's arguments. x and next_x go together where they are of the same steps."""
-    for _, alike in groupby(zip(numbers, values, strict=True), lambda pair: pair[0].shape):
-        flat = [[each.reshape(-1), out.reshape(-1).view(np.uint8)] for each, out in alike]
-        yield [*flat[0], *(flat[1] if len(flat) > 1 else [_NO_NUMBERS, _NO_BYTES])]

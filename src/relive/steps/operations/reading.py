@@ -14,19 +14,18 @@ from relive._arguments import real, whole
 from relive._tensors import Array
 from relive._trees import tree_map
 from relive.errors import FieldError, FormatError
-from relive.steps.batch import ATTRIBUTES, Batch
+from relive.steps.batch import Batch
 from relive.steps.kernels import walk
 from relive.steps.kernels.bounds import DAMAGED
 from relive.steps.kernels.read import read
 from relive.steps.operations.drawing import draw, draw_distinct, rule_for
 from relive.steps.operations.offsets import Offsets, check_pad
-from relive.steps.operations.plans import ReadPlan, plan_for
+from relive.steps.operations.plans import ReadPlan, by_pool, plan_for
 from relive.steps.operations.pools import read_pool
 from relive.steps.operations.walking import Location as Location  # Older pickles look here.
 from relive.steps.state.handle import Handle
 from relive.steps.state.interrupts import locked, unwinding
 from relive.steps.state.refusals import id_error
-from relive.steps.state.ring import Ring
 from relive.steps.state.settings import MAX_CAPACITY
 from relive.steps.values import selection
 
@@ -82,7 +81,7 @@ def _read(
 def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | None) -> Batch:
     ring = handle.ring
     attributes, arrays = _gather(handle, plan, block)
-    tree, pooled, masks = plan.tree, plan.pooled, {}
+    tree, pools, masks = plan.tree, plan.pools, {}
     if offsets is not None:
         tree, found = offsets.tree, offsets.steps(handle, _ids(plan, block))
         for each, (ids, _) in found.items():
@@ -91,13 +90,17 @@ def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | N
             if not read(ring.address, around.address, steps, around.count, 1, 1.0, 0):
                 raise FormatError(DAMAGED)
             arrays |= _gather(handle, around, steps)[1]
-            pooled = pooled + around.pooled
+        pools = by_pool(ring, (p for p in arrays if ring.layout.places[p].pool is not None))
         masks = {name: found[each][1].copy() for name, each in offsets.windows.items()}
-    _fetch_frames(ring, pooled, arrays)
+    for pool, positions in pools.items():
+        numbers = [arrays[position] for position in positions]
+        values = read_pool(ring, pool, ring.schema.leaves[positions[0]], numbers)
+        arrays.update(zip(positions, values, strict=True))
     if ring.tables is not None:
         attributes, arrays, masks = ring.tables.upload(attributes, arrays, masks)
-    named = dict(zip(ATTRIBUTES, attributes, strict=True))
-    return Batch(tree_map(arrays.__getitem__, tree), **named, masks=masks)
+    batch = Batch(tree_map(arrays.__getitem__, tree), masks=masks)
+    batch.ids, batch.weights, batch.discount, batch.mask, batch.first, batch.last = attributes
+    return batch
 
 
 def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
@@ -111,17 +114,6 @@ def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int
         if np.count_nonzero(numbers) != np.count_nonzero(views[3]) * numbers.shape[-1]:
             raise FormatError(DAMAGED)
     return views[:6], arrays
-
-
-def _fetch_frames(ring: Ring, pooled: list[int], arrays: dict[int, Any]) -> None:
-    """Replace the frame numbers of the `pooled` leaves with their values."""
-    places, by_pool = ring.layout.places, dict[Any, list[int]]()
-    for position in sorted(pooled, key=lambda position: places[position].role):
-        by_pool.setdefault(places[position].pool, []).append(position)
-    for pool, positions in by_pool.items():
-        numbers = [arrays[position] for position in positions]
-        values = read_pool(ring, pool, ring.schema.leaves[positions[0]], numbers)
-        arrays.update(zip(positions, values, strict=True))
 
 
 def _ids(plan: ReadPlan, block: Array) -> Array:

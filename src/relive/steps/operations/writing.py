@@ -227,9 +227,9 @@ def _cells(handle: Handle, streams: int | Array, mask: Array | None) -> int | Ar
     cells = (streams if mask is None else np.where(mask, streams, -1)).flatten()
     if cells.max(initial=0) < DIRECT:
         return cells
-    return np.array(
-        handle.streams.cells(cells.tolist(), int(handle.ring.state["oldest"])), np.int64
-    )
+    distinct, places = np.unique(cells, return_inverse=True)
+    found = handle.streams.cells(distinct.tolist(), int(handle.ring.state["oldest"]))
+    return np.array(found, np.int64)[places]
 
 
 def _write(
