@@ -44,6 +44,16 @@ def test_a_sqlite_url_is_guarded_like_its_path(relive_, scheme):
     assert relive_("import", "runs.db", f"{scheme}:///runs.db").status == 1
 
 
+@pytest.mark.parametrize("scheme", ["sqlite", "sqlite+pysqlite"])
+def test_a_sqlite_url_names_the_file_that_a_store_opens(relive_, scheme):
+    assert relive_("import", "trials.jsonl", f"{scheme}:///runs.db?timeout=30").status == 1
+    assert not list(Path().glob("runs.db*"))
+    escaped = f"{scheme}:///my%20runs.db"
+    assert relive_("import", "trials.jsonl", escaped).status == 0
+    with relive.EpisodeStore(escaped) as store:
+        assert len(store) == 4
+
+
 def test_sources_that_a_shell_expanded_are_one_import(relive_):
     save(Path("more.jsonl"), RECORDS["verl"])
     shutil.copy("steps.csv", "more.csv")

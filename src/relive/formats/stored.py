@@ -25,8 +25,16 @@ def is_url(path: object) -> bool:
 
 
 def without_sqlite(location: str) -> str:
-    """The path within a SQLite URL. Any other path or URL stays as it is."""
-    return re.sub(r"^sqlite[\w+]*:///", "", location)
+    """The path that a store opens for a SQLite URL. Any other path or URL stays as it is.
+
+    So does a URL with options, for the store to refuse.
+    """
+    if not re.match(r"sqlite(\+\w*)?:///", location):
+        return location
+    from sqlalchemy import make_url  # A buffer does not need it.
+
+    url = make_url(location)
+    return location if url.query else url.database or ""
 
 
 def stored_kind(path: object) -> StoredKind | None:
