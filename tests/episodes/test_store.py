@@ -13,6 +13,7 @@ import pytest
 from relive import (
     ArgumentError,
     CapacityError,
+    DataWarning,
     Episode,
     EpisodeStore,
     F,
@@ -121,6 +122,14 @@ def test_tensors_become_arrays():
     episode = store.get(store.add(task="t", steps=[step], quality=torch.tensor(0.5)))
     assert (episode.reward, episode.quality) == (2.0, 0.5)
     np.testing.assert_array_equal(episode.steps[0]["logprobs"], np.float32([0.5, -1]), strict=True)
+
+
+def test_a_mask_that_hides_values_is_not_lost_in_silence():
+    store = EpisodeStore()
+    store.add(task="t", steps=[{"x": np.ma.array([1, 2], mask=False)}])
+    with pytest.warns(DataWarning, match="without its mask"):
+        added = store.add(task="t", steps=[{"x": np.ma.array([1, 2], mask=[False, True])}])
+    assert store.get(added).steps[0]["x"].tolist() == [1, 2]
 
 
 def nested(depth):

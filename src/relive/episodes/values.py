@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from relive._tensors import to_numpy
-from relive.errors import FieldError
+from relive._warnings import warn
+from relive.errors import DataWarning, FieldError
 
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 100
@@ -115,9 +116,15 @@ class Cleaner:
             return value
         if isinstance(value, enum.Enum):
             return self._container(value.value, depth + 1)
-        if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
+        if isinstance(value, np.ndarray):
             if value.dtype.kind not in _ARRAY_KINDS:
                 raise _Refusal(f"is an array of dtype {value.dtype}. Convert it with .tolist().")
+            if np.ma.is_masked(value):
+                warn(
+                    "A masked array is stored without its mask, so its hidden values show. "
+                    "Convert it with .filled() or .tolist().",
+                    DataWarning,
+                )
             self._size += value.nbytes
             return np.asarray(value)
         if isinstance(value, str):
