@@ -23,6 +23,7 @@ from relive.episodes.filters.scan import Ints
 from relive.episodes.filters.selection import Plan, Selection
 
 _EPISODES_PER_VALUE = 16  # that a listing visits in the time that an index finds one distinct value
+_ENTRIES_PER_EPISODE = 16  # that an index counts in the time that a listing visits one episode
 
 
 @statement
@@ -118,13 +119,17 @@ def _values(selection: Selection, field: Field) -> list[Any]:
         runs = indexes.runs(selection.tx, field, low, high, limit)
         if len(runs) < limit and all(column or keys.shortened(it.value) is it.value for it in runs):
             values = [run.value for run in runs]
-            if (
-                not column
-                and indexes.count_holders(selection.tx, field) == selection.tx.state.episodes
-            ):
+            if not column and _every_episode_has(selection, field):
                 return values
             return values + [None] * len(selection.having(field, None).for_listing().rows(limit=1))
     return list(dict.fromkeys(row[1] for row in selection.for_listing().rows(field)))
+
+
+def _every_episode_has(selection: Selection, label: Field) -> bool:
+    """False too where looking at each match costs less than counting the label's holders."""
+    total = selection.tx.state.episodes
+    is_cheaper = total < selection.size * _ENTRIES_PER_EPISODE
+    return is_cheaper and indexes.count_holders(selection.tx, label) == total
 
 
 def _listed_strata(
