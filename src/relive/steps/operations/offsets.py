@@ -1,7 +1,7 @@
 """`offsets=`: fields that a read takes from the steps around each one that was chosen."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from relive.steps.values import selection
 
 OffsetsByName = Mapping[str, ArrayLike]
 Pad = Literal["edge", "zeros"]
+_PADS = get_args(Pad)
 
 
 class Window(NamedTuple):
@@ -74,5 +75,5 @@ class Offsets:
 
 
 def check_pad(pad: Any) -> None:
-    if not isinstance(pad, str) or pad not in ("edge", "zeros"):
+    if not isinstance(pad, str) or pad not in _PADS:
         raise ArgumentError(f"pad must be 'edge' or 'zeros', not {pad!r}.")

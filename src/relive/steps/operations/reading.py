@@ -98,9 +98,9 @@ def _assemble(handle: Handle, plan: ReadPlan, block: Array, offsets: Offsets | N
         arrays.update(zip(positions, values, strict=True))
     if ring.tables is not None:
         attributes, arrays, masks = ring.tables.upload(attributes, arrays, masks)
-    batch = Batch(tree_map(arrays.__getitem__, tree), masks=masks)
-    batch.ids, batch.weights, batch.discount, batch.mask, batch.first, batch.last = attributes
-    return batch
+    ids, weights, discount, mask, first, last = attributes
+    fields = tree_map(arrays.__getitem__, tree)
+    return Batch(fields, ids, weights, discount, mask, first, last, masks)
 
 
 def _gather(handle: Handle, plan: ReadPlan, block: Array) -> tuple[Any, dict[int, Any]]:
